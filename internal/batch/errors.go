@@ -1,0 +1,54 @@
+package batch
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// ErrNotSent marks a call that failed without running.
+var ErrNotSent = errors.New("request not sent")
+
+var errAfterRun = errors.New("WAIT failed")
+
+// MayHaveRun reports whether a call that failed with err may have taken effect.
+// An error from Redis itself means no: the scripts fail before they write.
+func MayHaveRun(err error) bool {
+	if errors.Is(err, errAfterRun) {
+		return true
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return false
+	}
+	_, answered := errors.AsType[redis.Error](err)
+	return !answered && !errors.Is(err, ErrNotSent) && !errors.Is(err, redis.ErrPoolTimeout) && !Misconfigured(err)
+}
+
+// Passing reports whether err is of a kind that a restart or failover causes,
+// so that trying again soon may work.
+func Passing(err error) bool {
+	if _, answered := errors.AsType[redis.Error](err); !answered {
+		return !Misconfigured(err)
+	}
+	return says(err, "LOADING", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS",
+		"BUSY", "UNBLOCKED", "max number of clients", "WAIT cannot be used with replica")
+}
+
+// Misconfigured reports whether err will last until someone changes the client
+// or its rights.
+func Misconfigured(err error) bool {
+	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
+	return certificate || errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) ||
+		says(err, "NOPERM", "user executing the script", "ACL failure", "unknown command", "MOVED", "CROSSSLOT")
+}
+
+// says searches the whole of a Redis error, since one raised inside a script
+// has a different prefix in each server version.
+func says(err error, phrases ...string) bool {
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(reply.Error(), p) })
+}

@@ -1,0 +1,54 @@
+// Package slot names keys that share another key's Redis Cluster slot.
+package slot
+
+import (
+	"strconv"
+	"strings"
+)
+
+const polynomial = 0x1021 // Redis Cluster hashes keys with CRC-16/XMODEM
+
+// Beside returns a key that begins with key, contains name, and is in key's
+// slot. Different keys give different results. name must have no braces.
+//
+// The results are stored in Redis, so they must never change.
+func Beside(key, name string) string {
+	if !strings.ContainsAny(key, "{}") {
+		return key + "{" + key + "}" + name
+	}
+	if _, rest, _ := strings.Cut(key, "{"); strings.IndexByte(rest, '}') > 0 {
+		return key + ":" + name // key's own hash tag decides
+	}
+	// Stray braces rule out a tag, so the whole name is hashed. Two more bytes
+	// can steer a CRC to any value; count up until they are letters.
+	stem := key + ":" + name + ":"
+	from, to := crc(0, stem), rewind(crc(0, key))
+	for n := 0; ; n++ {
+		count := strconv.Itoa(n)
+		steer := crc(from, count) ^ to
+		if hi, lo := byte(steer>>8), byte(steer); isLetter(hi) && isLetter(lo) {
+			return stem + count + string([]byte{hi, lo})
+		}
+	}
+}
+
+func isLetter(b byte) bool { return 'a' <= b|0x20 && b|0x20 <= 'z' }
+
+func crc(sum uint16, s string) uint16 {
+	for i := range len(s) {
+		sum ^= uint16(s[i]) << 8
+		for range 8 {
+			sum = sum<<1 ^ sum>>15*polynomial
+		}
+	}
+	return sum
+}
+
+// rewind returns the state that two zero bytes turn into sum.
+func rewind(sum uint16) uint16 {
+	for range 16 {
+		carry := sum & 1
+		sum = (sum^carry*polynomial)>>1 | carry<<15
+	}
+	return sum
+}
