@@ -1,0 +1,38 @@
+package redislock
+
+import (
+	"context"
+	"errors"
+
+	"github.com/redislock/redislock/internal/batch"
+)
+
+// Lead waits to hold the lock and then calls fn, whose context ends when the
+// leadership does. After a loss it waits for fn to return, discards its result
+// and campaigns again, through outages of any length; the hook sees them.
+//
+// Lead returns, having released the lock, when fn returns while still leading,
+// when ctx ends, or when the Locker is closed. The error is fn's, joined with the
+// context's or ErrClosed. It also returns ErrUnavailable if Redis rejects the
+// client's credentials or rights. There are as many leaders as the lock admits.
+func (l *Lock) Lead(ctx context.Context, fn func(context.Context) error) error {
+	if err := l.checkFunc(ctx, fn); err != nil {
+		return err
+	}
+	for {
+		lease, err := l.Lock(ctx, Forever)
+		if err != nil {
+			if !errors.Is(err, ErrUnavailable) || batch.Misconfigured(err) || !sleep(ctx, jitter(maxBackoff)) {
+				return also(err, ctx.Err())
+			}
+			continue
+		}
+		err = lease.run(fn)
+		switch {
+		case l.locker.closed():
+			return also(err, lease.tenure.closedError())
+		case ctx.Err() != nil || !errors.Is(lease.Err(), ErrLost):
+			return also(err, ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,56 @@
+-- The waiters: KEYS[2] orders their tickets and KEYS[3] has their entries. Without
+-- those keys there is no queue. Needs admit.lua.
+local queue, waiters = KEYS[2], KEYS[3]
+
+-- Marks a hold that was handed over for longer than its TTL, until its waiter
+-- exchanges it for one of the right length.
+local CLAIM = '#claim'
+
+local function leave(ticket)
+  if queue and redis.call('ZREM', queue, ticket) == 1 then
+    redis.call('HDEL', waiters, ticket)
+  end
+end
+
+-- Joins the queue, or keeps a place in it for PATIENCE more.
+local function stay(ticket, entry)
+  if redis.call('HSET', waiters, ticket, (now() + PATIENCE) .. ' ' .. entry) == 1
+      or not redis.call('ZSCORE', queue, ticket) then
+    local last = redis.call('ZRANGE', queue, -1, -1, 'WITHSCORES')[2]
+    redis.call('ZADD', queue, (tonumber(last) or 0) + 1, ticket)
+  end
+  redis.call('PEXPIRE', queue, PATIENCE)
+  redis.call('PEXPIRE', waiters, PATIENCE)
+end
+
+-- Hands the lock to the waiters at the head of the queue for as long as they
+-- fit. Returns true if nobody is left ahead of the ticket own.
+local function serve(own)
+  while queue do
+    local ticket = redis.call('ZRANGE', queue, 0, 0)[1]
+    if not ticket or ticket == own then
+      break
+    end
+    local deadline, entry = split(redis.call('HGET', waiters, ticket) or '0 ')
+    if deadline > now() then
+      local try, order, token, kind, holder = string.match(entry, '^(%S+) (%S+) (%S+) (%S+) (%S*)')
+      if not admits(kind) then
+        return false
+      end
+      leave(ticket)
+      if order == 'fifo' then
+        -- The hold ends when the waiter's place would have: it can count on that
+        -- without asking, and a row of dead waiters costs no more than one.
+        put(token, kind, holder, deadline - now())
+      end
+      -- Only a hint, and the ACL may deny it.
+      redis.pcall('PUBLISH', 'redislock:' .. string.sub(ticket, 1, 36), ticket .. ' ' .. try)
+      if kind == 'mutex' or order ~= 'fifo' and kind ~= 'shared' then
+        return false
+      end
+    else
+      leave(ticket)
+    end
+  end
+  return true
+end
