@@ -1,0 +1,249 @@
+// Package link is a network path for tests that can be cut, stalled, delayed and
+// stripped of replies. It works in memory, inside testing/synctest too, or as a
+// TCP proxy on loopback.
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// A Link carries connections to one server. It is safe for concurrent use.
+type Link struct {
+	connect func() (net.Conn, error)
+	pumps   sync.WaitGroup
+
+	mu       sync.Mutex
+	faults   faults
+	changed  chan struct{} // closed when faults change
+	conns    map[*conn]struct{}
+	listener net.Listener
+	closed   bool
+	traps    []trap
+	scripts  int
+}
+
+type faults struct {
+	cut, stalled, muted bool
+	delay               time.Duration
+}
+
+// A trap takes the reply to the next request that contains match.
+type trap struct {
+	match []byte
+	late  time.Duration // 0 loses it
+}
+
+// New returns a Link to the server that connect reaches.
+func New(connect func() (net.Conn, error)) *Link {
+	return &Link{connect: connect, changed: make(chan struct{}), conns: map[*conn]struct{}{}}
+}
+
+// Dial connects in memory. It fits redis.Options.Dialer.
+func (l *Link) Dial(context.Context, string, string) (net.Conn, error) {
+	near, far := net.Pipe()
+	if err := l.carry(far); err != nil {
+		return nil, &net.OpError{Op: "dial", Net: "link", Err: err}
+	}
+	return near, nil
+}
+
+// Listen makes the Link a TCP proxy on loopback, and returns its address.
+func (l *Link) Listen() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	l.change(func() { l.listener = listener })
+	l.pumps.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			_ = l.carry(client) // the client sees a closed connection
+		}
+	})
+	return listener.Addr().String(), nil
+}
+
+// Cut closes every connection and refuses new ones.
+func (l *Link) Cut() {
+	l.change(func() {
+		l.faults.cut = true
+		for c := range l.conns {
+			c.close()
+		}
+	})
+}
+
+// Stall holds back all data, as a frozen server would, and keeps sockets open.
+func (l *Link) Stall() { l.change(func() { l.faults.stalled = true }) }
+
+// Mute lets requests through but holds back replies.
+func (l *Link) Mute() { l.change(func() { l.faults.muted = true }) }
+
+// Delay makes all data take d longer, each way.
+func (l *Link) Delay(d time.Duration) { l.change(func() { l.faults.delay = d }) }
+
+// Heal ends those faults. What was held back is delivered.
+func (l *Link) Heal() { l.change(func() { l.faults = faults{} }) }
+
+// LoseReply lets the next request that contains match run, and then closes its
+// connection in place of the reply.
+func (l *Link) LoseReply(match string) { l.DelayReply(match, 0) }
+
+// DelayReply makes the reply to the next request that contains match late by d.
+func (l *Link) DelayReply(match string, d time.Duration) {
+	l.change(func() { l.traps = append(l.traps, trap{[]byte(match), d}) })
+}
+
+// Armed returns how many calls of LoseReply and DelayReply have not met their request.
+func (l *Link) Armed() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.traps)
+}
+
+// Scripts returns how many EVALSHA commands clients have sent.
+func (l *Link) Scripts() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.scripts
+}
+
+// Close cuts the Link for good and waits for its goroutines.
+func (l *Link) Close() {
+	l.change(func() {
+		l.closed = true
+		if l.listener != nil {
+			_ = l.listener.Close()
+		}
+	})
+	l.Cut()
+	l.pumps.Wait()
+}
+
+func (l *Link) change(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+type conn struct {
+	client, server net.Conn
+	done           chan struct{}
+	close          func()
+	sprung         *trap // guarded by Link.mu
+}
+
+func (l *Link) carry(client net.Conn) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	server, err := net.Conn(nil), errors.New("connection refused")
+	if !l.faults.cut && !l.closed {
+		server, err = l.connect()
+	}
+	if err != nil {
+		_ = client.Close()
+		return err
+	}
+	c := &conn{client: client, server: server, done: make(chan struct{})}
+	c.close = sync.OnceFunc(func() {
+		close(c.done)
+		_, _ = client.Close(), server.Close()
+	})
+	l.conns[c] = struct{}{}
+	l.pump(c, client, server, false)
+	l.pump(c, server, client, true)
+	return nil
+}
+
+type chunk struct {
+	data []byte
+	due  time.Time
+}
+
+// pump copies one direction through a buffer, as a network does. Without one, a
+// long pipeline deadlocks on net.Pipe.
+func (l *Link) pump(c *conn, from io.Reader, to io.Writer, replies bool) {
+	chunks := make(chan chunk, 4096)
+	l.pumps.Go(func() {
+		defer close(chunks)
+		buf := make([]byte, 32<<10)
+		for {
+			n, err := from.Read(buf)
+			if err != nil {
+				return
+			}
+			delay, ok := l.examine(c, buf[:n], replies)
+			if !ok {
+				return
+			}
+			select {
+			case chunks <- chunk{bytes.Clone(buf[:n]), time.Now().Add(delay)}:
+			case <-c.done:
+				return
+			}
+		}
+	})
+	l.pumps.Go(func() {
+		for next := range chunks {
+			if !l.pass(c, next.due, replies) {
+				break
+			}
+			if _, err := to.Write(next.data); err != nil {
+				break
+			}
+		}
+		c.close()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.conns, c)
+	})
+}
+
+// examine returns how long data is to take, or false if it is to be lost.
+func (l *Link) examine(c *conn, data []byte, reply bool) (time.Duration, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := c.sprung; reply && t != nil {
+		c.sprung = nil
+		return t.late, t.late > 0
+	}
+	if !reply {
+		l.scripts += bytes.Count(data, []byte("\r\nevalsha\r\n"))
+		if len(l.traps) > 0 && bytes.Contains(data, l.traps[0].match) {
+			c.sprung, l.traps = &l.traps[0], l.traps[1:]
+		}
+	}
+	return l.faults.delay, true
+}
+
+// pass waits until data may go on. It reports false if c was closed first.
+func (l *Link) pass(c *conn, due time.Time, reply bool) bool {
+	for {
+		l.mu.Lock()
+		held, changed := l.faults.stalled || reply && l.faults.muted, l.changed
+		l.mu.Unlock()
+		var ready <-chan time.Time
+		if wait := time.Until(due); !held && wait <= 0 {
+			return true
+		} else if !held {
+			ready = time.After(wait)
+		}
+		select {
+		case <-ready:
+		case <-changed:
+		case <-c.done:
+			return false
+		}
+	}
+}
