@@ -1,0 +1,74 @@
+package faultrun
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock"
+)
+
+// recoveryLimit is far above what recovery takes, because tests share the machine.
+const recoveryLimit = time.Minute
+
+// resume requires that the same Lockers get every key again, contending and with
+// every kind of lock.
+func (r *round) resume(survivors []*client) {
+	var wg sync.WaitGroup
+	for n, c := range survivors {
+		// A hold that is not released must still be there for requireNoLeftovers. A
+		// hasty client cannot promise that, as its requests may run late.
+		ttl := 10 * recoveryLimit
+		if c.timeout == hasty {
+			ttl = longestTTL
+		}
+		for first := range workersPerClient {
+			wg.Go(func() {
+				for i := first; i < len(keys); i += workersPerClient {
+					r.retake(c, c.target(r.kinds[(n+i)%len(r.kinds)], i, false, redislock.WithTTL(ttl)))
+				}
+			})
+		}
+	}
+	wg.Wait()
+}
+
+func (r *round) retake(c *client, t target) {
+	err := t.lock.Do(r.t.Context(), recoveryLimit, func(ctx context.Context) error {
+		r.history.witness(redislock.LeaseFrom(ctx), t.keys, t.class, c.name+", after the faults").end()
+		return nil
+	})
+	if !errors.Is(err, redislock.ErrLost) { // it was granted, and then the machine stalled
+		assert.NoError(r.t, err, "locking did not resume for %s", c.name)
+	}
+}
+
+var libraryFrame = regexp.MustCompile(`(?m)^.*/redislock(/internal/(alarm|batch|subscription|work))?\..*$`)
+
+// requireNoLeftovers looks while the Lockers are still open, so Close cannot hide any.
+func (r *round) requireNoLeftovers() {
+	for _, s := range r.deployment.servers {
+		rdb := s.Client(r.t)
+		require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+			stored, err := rdb.Keys(r.t.Context(), "*").Result()
+			require.NoError(t, err)
+			assert.Empty(t, slices.DeleteFunc(stored, isFenceCounter), "keys")
+			channels, err := rdb.PubSubChannels(r.t.Context(), "*").Result()
+			require.NoError(t, err)
+			assert.Empty(t, channels, "subscriptions")
+		}, recoveryLimit, 50*time.Millisecond)
+	}
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		var stacks strings.Builder
+		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+		assert.Empty(t, libraryFrame.FindAllString(stacks.String(), -1), "goroutines")
+	}, recoveryLimit, 50*time.Millisecond)
+}

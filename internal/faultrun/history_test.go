@@ -1,0 +1,114 @@
+package faultrun
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redislock/redislock"
+)
+
+// A class says who may hold a key together: up to limit holds of the same class.
+type class struct {
+	name  string
+	limit int
+}
+
+// A hold is a stretch of time in which a lease promised its holder one key.
+type hold struct {
+	key        string
+	class      class
+	from, to   time.Duration // since the history began
+	fence      int64         // 0 if it drew none
+	ending     ending
+	provenance string
+}
+
+func (h *hold) String() string {
+	return fmt.Sprintf("%s held as %s from %v to %v (%s), fence %d: %s", h.key, h.class.name, h.from, h.to, h.ending, h.fence, h.provenance)
+}
+
+type ending string
+
+const (
+	unlocked ending = "unlocked"
+	lost     ending = "lost"
+	crashed  ending = "never unlocked"
+)
+
+// A history collects holds. It is safe for concurrent use.
+type history struct {
+	began time.Time
+
+	mu    sync.Mutex
+	holds map[string][]*hold // by key
+}
+
+func newHistory() *history {
+	return &history{began: time.Now(), holds: map[string][]*hold{}}
+}
+
+// A witness follows one lease. Its goroutine may run late at any point, so it
+// reads each time on the side where lateness can only shorten the hold.
+type witness struct {
+	history *history
+	lease   *redislock.Lease
+	keys    []string
+	hold    hold
+}
+
+// witness begins a hold. The lease has been granted, so this is never too early.
+func (h *history) witness(lease *redislock.Lease, keys []string, c class, provenance string) *witness {
+	return &witness{h, lease, keys, hold{class: c, from: time.Since(h.began), provenance: provenance}}
+}
+
+// end records the hold, and must come before Unlock. The moment at which a
+// goroutine sees a context end may be long after a rival was rightly let in, so a
+// lease that is over counts up to Until, the last instant that it vouched for.
+func (w *witness) end() ending {
+	now := time.Now() // before Err, which then vouches for it
+	switch err := w.lease.Err(); {
+	case err == nil:
+		return w.record(now, unlocked)
+	case errors.Is(err, redislock.ErrClosed):
+		return w.abandon()
+	case w.lease.Until().Before(now):
+		return w.record(w.lease.Until(), lost)
+	default:
+		return w.record(now, lost) // Redis dropped a key that it should still have
+	}
+}
+
+// abandon records a hold that will be neither renewed nor released. Redis owes it
+// all of its validity, which puts the arithmetic behind Until to the test.
+func (w *witness) abandon() ending { return w.record(w.lease.Until(), crashed) }
+
+func (w *witness) record(end time.Time, how ending) ending {
+	h := w.history
+	w.hold.to, w.hold.ending = end.Sub(h.began), how
+	if w.hold.to <= w.hold.from {
+		return how // it was over before the holder saw it
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, key := range w.keys {
+		one := w.hold
+		one.key = key
+		h.holds[key] = append(h.holds[key], &one)
+	}
+	return how
+}
+
+// violations returns, for each key that broke the rules, holds that prove it.
+func (h *history) violations() [][]*hold {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var found [][]*hold
+	for _, holds := range h.holds {
+		if proof := offenders(holds); proof != nil {
+			found = append(found, proof)
+		}
+	}
+	return found
+}

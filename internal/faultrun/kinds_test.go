@@ -1,0 +1,79 @@
+package faultrun
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/redislock/redislock"
+)
+
+var keys = func() []string {
+	all := make([]string, 192)
+	for i := range all {
+		all[i] = fmt.Sprint("key:", i)
+	}
+	return all
+}()
+
+var (
+	writer = class{"writer", 1}
+	reader = class{"reader", math.MaxInt}
+)
+
+func permits(n int) class   { return class{fmt.Sprint("one of ", n), n} }
+func owner(id string) class { return class{"owner " + id, math.MaxInt} }
+
+type kind string
+
+const (
+	mutex     kind = "Mutex"
+	reentrant kind = "Reentrant"
+	owned     kind = "WithOwner"
+	shared    kind = "Shared"
+	semaphore kind = "Semaphore"
+	multi     kind = "Multi"
+	lead      kind = "Lead"
+)
+
+func (d *deployment) kinds() []kind {
+	all := []kind{mutex, reentrant, owned, shared, multi, lead}
+	if len(d.nodes) == 1 {
+		all = append(all, semaphore)
+	}
+	return all
+}
+
+// A target is a lock, and what the checker is to expect of its holds.
+type target struct {
+	kind  kind
+	lock  *redislock.Lock
+	keys  []string
+	class class
+}
+
+// target describes a lock on keys[i]. A dissenter disagrees with the others on
+// the owner or the number of permits.
+func (c *client) target(k kind, i int, dissenter bool, opts ...redislock.Option) target {
+	key, id, n := keys[i], "a", 2
+	if dissenter {
+		id, n = "b", 3
+	}
+	t := target{kind: k, keys: []string{key}, class: writer}
+	switch k {
+	case mutex, lead:
+		t.lock = c.locker.Mutex(key, opts...)
+	case reentrant:
+		t.lock = c.locker.Reentrant(key, opts...)
+	case owned:
+		t.lock, t.class = c.locker.Reentrant(key, append(slices.Clip(opts), redislock.WithOwner(id))...), owner(id)
+	case shared:
+		t.lock, t.class = c.locker.Shared(key, opts...), reader
+	case semaphore:
+		t.lock, t.class = c.locker.Semaphore(key, n, opts...), permits(n)
+	case multi:
+		t.keys = append(t.keys, keys[(i+n)%len(keys)])
+		t.lock = c.locker.Multi(t.keys, opts...)
+	}
+	return t
+}

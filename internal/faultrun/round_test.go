@@ -1,0 +1,97 @@
+package faultrun
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+)
+
+const (
+	clients          = 6
+	workersPerClient = 32
+)
+
+// A round is one storm of faults on a fresh deployment.
+type round struct {
+	*figures
+	t          *testing.T
+	deployment *deployment
+	kinds      []kind
+	history    *history
+	storm      context.Context // ends with the faults
+}
+
+// weather lets clients contend under faults for at least d, and until every server
+// fault has struck. It returns those that are alive at the end, with their links healed.
+func (r *round) weather(rng *rand.Rand, d time.Duration) []*client {
+	var calm context.CancelFunc
+	r.storm, calm = context.WithCancel(r.t.Context())
+	var running, tracks sync.WaitGroup
+	defer running.Wait()
+	defer calm()
+	defer tracks.Wait()
+
+	survivors := make([]*client, clients)
+	for i := range survivors {
+		own := split(rng)
+		running.Go(func() { survivors[i] = r.supervise(own, i) })
+	}
+	end := time.Now().Add(d)
+	for _, track := range r.deployment.tracks[1:] {
+		own := split(rng)
+		tracks.Go(func() { r.afflict(own, track, end) })
+	}
+	r.afflict(rng, r.deployment.tracks[0], end)
+	return survivors
+}
+
+func (r *round) afflict(rng *rand.Rand, track []fault, end time.Time) {
+	for first := true; ; first = false {
+		for _, f := range shuffled(rng, track) {
+			time.Sleep(200*time.Millisecond + upTo(rng, 2*time.Second))
+			if !first && time.Now().After(end) || r.t.Failed() {
+				return
+			}
+			f.strike(rng)
+			r.count(faults, f.name)
+		}
+	}
+}
+
+// supervise keeps a client running until the storm ends, replacing it after each crash.
+func (r *round) supervise(rng *rand.Rand, i int) *client {
+	for life := 0; ; life++ {
+		c := r.deployment.connect(r.t, fmt.Sprintf("client %d.%d", i, life), []time.Duration{patient, hasty}[i%2])
+		var workers sync.WaitGroup
+		for range workersPerClient {
+			w := &worker{round: r, client: c, rng: split(rng)}
+			workers.Go(func() { w.work(r.storm) })
+		}
+		if r.outlives(rng, c) {
+			workers.Wait()
+			r.t.Cleanup(c.crash)
+			return c
+		}
+		c.crash()
+		r.count(faults, "client crashed")
+		workers.Wait()
+	}
+}
+
+// outlives troubles c's links. It reports true when the storm ends, or false when
+// c is due to crash.
+func (r *round) outlives(rng *rand.Rand, c *client) bool {
+	possible := c.linkFaults(r.storm)
+	for sleep(r.storm, upTo(rng, 2*time.Second)) {
+		if rng.IntN(10) == 0 {
+			return false
+		}
+		f := pick(rng, possible...)
+		f.strike(rng)
+		r.count(faults, f.name)
+	}
+	return true
+}
