@@ -1,0 +1,184 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A verdict is the first word of a finding.
+type verdict string
+
+const (
+	good        verdict = "ok"
+	unknown     verdict = "unknown" // the server would not say
+	warning     verdict = "warning"
+	unreachable verdict = "error"
+)
+
+type finding struct {
+	verdict     verdict
+	topic, text string
+}
+
+// A report is what check found on one primary.
+type report struct {
+	name     string
+	runID    string // tells servers apart, if known
+	findings []finding
+}
+
+func (r *report) addf(v verdict, topic, format string, args ...any) {
+	r.findings = append(r.findings, finding{v, topic, fmt.Sprintf(format, args...)})
+}
+
+// check reports on every primary, and writes to none.
+func check(args []string) error {
+	f := newFlags("check", "[flags] [PREFIX]\n\nPREFIX is how your keys begin, for a user whose ACL limits them.")
+	if err := f.parse(args); err != nil {
+		return err
+	}
+	if f.NArg() > 1 {
+		return usagef("check takes at most one PREFIX, not %d", f.NArg())
+	}
+	if err := checkKey(f.Arg(0)); err != nil {
+		return err
+	}
+	d, err := f.target.open()
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	ctx, cancel := context.WithTimeout(context.Background(), reachLimit)
+	defer cancel()
+	return printReports(survey(ctx, d, f.Arg(0)))
+}
+
+// survey examines all primaries at once, so that a silent one delays no other.
+func survey(ctx context.Context, d *deployment, prefix string) []*report {
+	var (
+		wg      sync.WaitGroup
+		mu      sync.Mutex
+		reports []*report
+	)
+	record := func(r *report, err error) {
+		if err != nil {
+			r.addf(unreachable, "connection", "%v", err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		reports = append(reports, r)
+	}
+	examine := func(name string, node *redis.Client) {
+		r := &report{name: name}
+		err := r.settings(ctx, node, d.topology)
+		if err == nil {
+			err = r.rights(ctx, node, prefix)
+		}
+		record(r, err)
+	}
+	for _, e := range d.endpoints {
+		switch client := e.client.(type) {
+		case *redis.Client:
+			wg.Go(func() { examine(e.name, client) })
+		case *redis.ClusterClient:
+			if err := client.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
+				examine(node.Options().Addr, node)
+				return nil
+			}); err != nil {
+				record(&report{name: e.name}, err)
+			} else if len(reports) == 0 {
+				record(&report{name: e.name}, errors.New("no node of the Cluster has slots"))
+			}
+		}
+	}
+	wg.Wait()
+
+	slices.SortFunc(reports, func(a, b *report) int { return cmp.Compare(a.name, b.name) })
+	for i, r := range reports {
+		if j := slices.IndexFunc(reports[:i], func(o *report) bool { return o.runID == r.runID }); j >= 0 && r.runID != "" {
+			r.addf(warning, "topology", "this is the same server as %s, so it has two votes", reports[j].name)
+		}
+	}
+	return reports
+}
+
+// settings judges what INFO says. It returns an error only for a server it cannot use.
+func (r *report) settings(ctx context.Context, node *redis.Client, t topology) error {
+	info := node.InfoMap(ctx)
+	why := "INFO does not say"
+	if err := info.Err(); forbidden(err) {
+		why = "not allowed to look: INFO is denied"
+	} else if err != nil {
+		return err
+	}
+	r.runID = info.Item("Server", "run_id")
+	if info.Item("Cluster", "cluster_enabled") == "1" && t != cluster {
+		r.addf(warning, "topology", "this is a Cluster node; use --topology cluster")
+	}
+	if info.Item("Sentinel", "sentinel_masters") != "" {
+		r.addf(warning, "topology", "this is a Sentinel; use --topology sentinel")
+	}
+
+	switch policy := info.Item("Memory", "maxmemory_policy"); policy {
+	case "":
+		r.addf(unknown, "eviction", "%s", why)
+	case "noeviction":
+		r.addf(good, "eviction", "maxmemory-policy is noeviction")
+	default:
+		r.addf(warning, "eviction", "maxmemory-policy is %s, so a full server drops held locks; use noeviction", policy)
+	}
+
+	switch info.Item("Persistence", "aof_enabled") {
+	case "":
+		r.addf(unknown, "persistence", "%s", why)
+	case "1":
+		r.addf(good, "persistence", "appendonly is on")
+	default:
+		r.addf(warning, "persistence", "appendonly is off, so a restart can drop held locks")
+	}
+
+	switch replicas := info.Item("Replication", "connected_slaves"); {
+	case info.Item("Replication", "role") == "slave":
+		r.addf(warning, "replicas", "this server is a replica; locks need the primary")
+	case t == redlock:
+		r.addf(good, "replicas", "a Redlock needs none")
+	case replicas == "":
+		r.addf(unknown, "replicas", "%s", why)
+	case replicas == "0":
+		r.addf(warning, "replicas", "none, so nobody can lock while this server is down")
+	default:
+		r.addf(good, "replicas", "%s connected; a failover to one that lags can still drop a lock", replicas)
+	}
+	return nil
+}
+
+// printReports returns the status that the worst finding calls for.
+func printReports(reports []*report) error {
+	var (
+		b    strings.Builder
+		code exitCode
+	)
+	for _, r := range reports {
+		fmt.Fprintln(&b, escape(r.name))
+		for _, f := range r.findings {
+			fmt.Fprintf(&b, "  %-8s %-12s %s\n", f.verdict, f.topic, printable(f.text))
+			switch f.verdict {
+			case warning:
+				code = max(code, exitFailure)
+			case unreachable:
+				code = exitUnavailable
+			}
+		}
+	}
+	if _, err := fmt.Print(b.String()); err != nil {
+		return err
+	}
+	return code
+}

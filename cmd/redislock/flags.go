@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// flags is one subcommand's flags, with those that say where Redis is.
+type flags struct {
+	*pflag.FlagSet
+	target target
+}
+
+func newFlags(name, synopsis string) *flags {
+	f := &flags{FlagSet: pflag.NewFlagSet(name, pflag.ContinueOnError)}
+	f.SortFlags = false
+	f.Usage = func() { fmt.Printf("Usage: redislock %s %s\n\n%s", name, synopsis, f.FlagUsages()) }
+	// The environment is read later: as a default it would show in the help.
+	f.StringArrayVar(&f.target.urls, "url", nil, "the server's `URL`; repeat it for a Redlock (default $REDIS_URL)")
+	f.StringVar((*string)(&f.target.topology), "topology", "",
+		"`KIND` of deployment: server, sentinel, cluster or redlock (default $REDISLOCK_TOPOLOGY, or server)")
+	return f
+}
+
+// parse returns pflag.ErrHelp once it has shown the help.
+func (f *flags) parse(args []string) error {
+	err := f.Parse(args)
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+		// pflag would quote the rest of the word, as in -aPASSWORD.
+		return usagef("unknown flag: -%s", unknown.GetSpecifiedName())
+	}
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		return usagef("%s", withoutURLs(err.Error()))
+	}
+	return err
+}
+
+// parseKey parses the arguments of a subcommand that takes one key.
+func (f *flags) parseKey(args []string) (string, error) {
+	if err := f.parse(args); err != nil {
+		return "", err
+	}
+	if f.NArg() != 1 {
+		return "", usagef("%s takes one KEY, not %d", f.Name(), f.NArg())
+	}
+	return f.Arg(0), checkKey(f.Arg(0))
+}
+
+// checkKey refuses a server's URL in place of a key, since keys are printed and stored.
+func checkKey(key string) error {
+	for _, scheme := range []string{"redis://", "rediss://", "unix://"} {
+		if strings.Contains(key, scheme) {
+			return usagef("a URL is not a key; give the server with --url or REDIS_URL")
+		}
+	}
+	return nil
+}
+
+// seconds is a duration flag in which a bare number counts seconds, as in flock(1).
+type seconds time.Duration
+
+func (s *seconds) Set(text string) error {
+	text = strings.TrimSpace(text)
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return errors.New("want a time such as 30, 0.5, 500ms or 2m")
+	}
+	*s = seconds(d)
+	return nil
+}
+
+func (s *seconds) String() string {
+	if *s == 0 {
+		return "0" // which the help does not show as a default
+	}
+	return time.Duration(*s).String()
+}
+
+func (*seconds) Type() string { return "TIME" }

@@ -1,0 +1,59 @@
+// Redislock runs a command under a lock in Redis, as flock(1) does on one machine,
+// and shows, frees and checks locks for those who operate them.
+//
+//	redislock run [flags] KEY -- COMMAND [ARG...]
+//	redislock status [--json] KEY
+//	redislock unlock --force KEY
+//	redislock check [PREFIX]
+//
+// The server comes from REDIS_URL or --url. See docs/cli.md for the manual.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/pflag"
+)
+
+const overview = `Usage:
+  redislock run [flags] KEY -- COMMAND [ARG...]   run a command under a lock
+  redislock status [--json] KEY                   show who holds a lock
+  redislock unlock --force KEY                    free a lock, whoever holds it
+  redislock check [PREFIX]                        report what endangers locks
+
+The server comes from REDIS_URL or --url. Add --help to a subcommand for its flags.
+`
+
+func main() {
+	logging.Disable() // stderr belongs to the command that is run
+	exit(dispatch(os.Args[1:]))
+}
+
+func dispatch(args []string) error {
+	if len(args) == 0 {
+		fmt.Fprint(os.Stderr, overview)
+		return exitUsage
+	}
+	var err error
+	switch name, args := args[0], args[1:]; name {
+	case "run":
+		err = run(args)
+	case "status":
+		err = status(args)
+	case "unlock":
+		err = unlock(args)
+	case "check":
+		err = check(args)
+	case "help", "-h", "--help":
+		fmt.Print(overview)
+	default:
+		err = usagef("the first argument must be run, status, unlock or check")
+	}
+	if errors.Is(err, pflag.ErrHelp) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// lockCommands is what the library and its scripts send, with arguments that change
+// nothing while key does not exist. Redis checks rights before it reads the arguments
+// or redirects to another node, so any other error shows that a command is allowed.
+func lockCommands(key string) [][]any {
+	return [][]any{
+		{"evalsha", strings.Repeat("0", 40), 1, key},
+		{"eval", "", "not a number"}, // a script that ran would stay in the cache
+		{"time"},
+		{"get", key},
+		{"set", key, "", "xx"},
+		{"del", key},
+		{"exists", key},
+		{"type", key},
+		{"pttl", key},
+		{"pexpire", key, 1},
+		{"strlen", key},
+		{"hget", key, ""},
+		{"hset", key, "", "", "a field without a value"},
+		{"hdel", key, ""},
+		{"hlen", key},
+		{"hgetall", key},
+		{"hvals", key},
+		{"zadd", key, "xx", 0, ""},
+		{"zrem", key, ""},
+		{"zrange", key, 0, 0},
+		{"zscore", key, ""},
+	}
+}
+
+// rights tries the commands that locks need, on a key that begins with prefix. It
+// returns an error only for a server it cannot use.
+func (r *report) rights(ctx context.Context, node *redis.Client, prefix string) error {
+	name := "redislock:" + rand.Text()
+	var (
+		denied    []string
+		keyDenied bool
+	)
+	for _, args := range lockCommands(prefix + name) {
+		switch err := node.Do(ctx, args...).Err(); {
+		case !answered(err):
+			return err
+		case redis.IsPermissionError(err) && !strings.Contains(err.Error(), "to run the"):
+			keyDenied = true
+		case forbidden(err):
+			denied = append(denied, fmt.Sprint(args[0]))
+		case args[0] == "set" && err != nil && !errors.Is(err, redis.Nil) && !redirected(err):
+			r.addf(warning, "writes", "%v", err) // a replica, say, or a full server
+		}
+	}
+	if len(denied) > 0 {
+		r.addf(warning, "commands", "locks need these, which are denied: %s", strings.Join(denied, " "))
+	} else {
+		r.addf(good, "commands", "all that locks need are allowed")
+	}
+	if keyDenied && prefix == "" {
+		r.addf(unknown, "keys", "this user may use only some keys; name yours with: redislock check PREFIX")
+	} else if keyDenied {
+		r.addf(warning, "keys", "this user may not read and write keys that begin with %q", prefix)
+	}
+
+	wait := node.Do(ctx, "wait", 0, 1).Err()
+	if forbidden(wait) {
+		r.addf(warning, "commands", "wait is denied, so WithReplicas fails")
+	} else if !answered(wait) {
+		return wait
+	}
+	return r.wakeUps(ctx, node, name)
+}
+
+func (r *report) wakeUps(ctx context.Context, node *redis.Client, channel string) error {
+	sub := node.Subscribe(ctx, channel)
+	defer func() { _ = sub.Close() }()
+	_, subscribed := sub.Receive(ctx)
+	for _, err := range []error{subscribed, node.Publish(ctx, channel, "").Err(), node.Ping(ctx).Err()} {
+		if forbidden(err) {
+			r.addf(warning, "wake-ups", "waiters are up to a second late without subscribe, publish, ping and the channels redislock:*")
+			return nil
+		} else if !answered(err) {
+			return err
+		}
+	}
+	r.addf(good, "wake-ups", "the channels redislock:* are allowed")
+	return nil
+}
+
+// answered reports whether the server let this user in, and replied.
+func answered(err error) bool {
+	_, reply := errors.AsType[redis.Error](err)
+	return err == nil || reply && !redis.IsAuthError(err)
+}
+
+// forbidden reports whether an ACL denies a command, or the server has it renamed.
+func forbidden(err error) bool {
+	return redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command")
+}
+
+func redirected(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	return moved || ask
+}
