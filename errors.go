@@ -22,8 +22,8 @@ var (
 	// ErrNotHeld means a second Unlock, or a token that does not hold the key.
 	ErrNotHeld = errors.New("redislock: not held")
 
-	// ErrDeadlock means that the context already holds the key, and the lock
-	// cannot nest. See Detach.
+	// ErrDeadlock means that the context already holds the key through the same
+	// Locker, and the lock cannot nest. See Detach.
 	ErrDeadlock = errors.New("redislock: already held by this context")
 
 	// ErrClosed means that the Locker was closed.

@@ -182,7 +182,7 @@ func (l *Locker) await(ctx context.Context, c closing, limit time.Duration, star
 		return t, true
 	case <-ctx.Done():
 		p.Ring()
-		return tally{}, false
+		return <-result, false
 	}
 }
 

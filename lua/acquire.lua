@@ -8,10 +8,13 @@
 --          the ms until the key expires.
 -- Repeated it finds its own token or place, and prolongs it.
 
--- A free mutex that nobody waits for skips everything below.
-if ARGV[3] == 'mutex' and not (KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1)
-    and redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) then
-  return 1
+-- A free mutex that nobody waits for skips everything below. A full server
+-- refuses the SET even where the token already holds the key, hence pcall.
+if ARGV[3] == 'mutex' and not (KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1) then
+  local set = redis.pcall('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
+  if set and set.ok then
+    return 1
+  end
 end
 
 --#include holds.lua
@@ -26,7 +29,11 @@ local granted, first = prolong(token, ttl), false
 if not granted then
   local claimed = short and drop(token .. CLAIM)
   -- An owner that queued behind those who wait for it would wait for ever.
-  local reenters = string.sub(kind, 1, 10) == 'reentrant:' and admits(kind) and held
+  local reenters = held == kind and string.sub(kind, 1, 10) == 'reentrant:'
+  if reenters then
+    sweep()
+    reenters = held
+  end
   first = claimed or reenters or not fifo or serve(ticket)
   granted = first and admits(kind)
   if granted then

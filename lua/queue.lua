@@ -38,9 +38,10 @@ local function serve(own)
         return false
       end
       leave(ticket)
-      if order == 'fifo' then
-        -- The hold ends when the waiter's place would have: it can count on that
-        -- without asking, and a row of dead waiters costs no more than one.
+      -- The hold ends when the waiter's place would have: it can count on that
+      -- without asking, and a row of dead waiters costs no more than one. It may
+      -- have one already, from a request that could not name the queue.
+      if order == 'fifo' and not prolong(token, deadline - now()) then
         put(token, kind, holder, deadline - now())
       end
       -- Only a hint, and the ACL may deny it.

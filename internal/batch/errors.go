@@ -43,7 +43,7 @@ func Passing(err error) bool {
 func Misconfigured(err error) bool {
 	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
 	return certificate || errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) ||
-		says(err, "NOPERM", "user executing the script", "ACL failure", "unknown command", "MOVED", "CROSSSLOT")
+		says(err, "unauthenticated", "NOPERM", "user executing the script", "ACL failure", "unknown command", "MOVED", "CROSSSLOT")
 }
 
 // says searches the whole of a Redis error, since one raised inside a script
