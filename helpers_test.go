@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
@@ -46,7 +47,11 @@ type env struct {
 type backend func(t *testing.T, test func(*env))
 
 func newEnv(t *testing.T, slack time.Duration, connect func() ([]redis.UniversalClient, links)) *env {
-	ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
+	limit := 24 * time.Hour
+	if slack > 0 {
+		limit = 2 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	nodes, _ := connect()
 	return &env{T: t, ctx: ctx, nodes: nodes, rdb: nodes[0], connect: connect, slack: slack}
@@ -55,17 +60,27 @@ func newEnv(t *testing.T, slack time.Duration, connect func() ([]redis.Universal
 // fake runs on n miniredis servers and synctest's clock.
 func fake(n int) backend {
 	return func(t *testing.T, test func(*env)) {
-		synctest.Test(t, func(t *testing.T) {
-			var dials []func() (*redis.Client, *link.Link)
-			for range n {
-				m := fakeredis.Start(t)
-				dials = append(dials, func() (*redis.Client, *link.Link) { return fakeredis.Connect(t, m) })
-			}
-			// go-redis takes a second to notice that it need not redial.
-			t.Cleanup(func() { time.Sleep(2 * time.Second) })
-			test(newEnv(t, 0, dialAll(dials)))
-		})
+		fakeServers(t, n, func(e *env, _ []*miniredis.Miniredis) { test(e) })
 	}
+}
+
+func fakeServer(t *testing.T, test func(*env, *miniredis.Miniredis)) {
+	fakeServers(t, 1, func(e *env, all []*miniredis.Miniredis) { test(e, all[0]) })
+}
+
+func fakeServers(t *testing.T, n int, test func(*env, []*miniredis.Miniredis)) {
+	synctest.Test(t, func(t *testing.T) {
+		var all []*miniredis.Miniredis
+		var dials []func() (*redis.Client, *link.Link)
+		for range n {
+			m := fakeredis.Start(t)
+			all = append(all, m)
+			dials = append(dials, func() (*redis.Client, *link.Link) { return fakeredis.Connect(t, m) })
+		}
+		// go-redis takes a second to notice that it need not redial.
+		t.Cleanup(func() { time.Sleep(2 * time.Second) })
+		test(newEnv(t, 0, dialAll(dials)), all)
+	})
 }
 
 const realSlack = 10 * time.Second
@@ -247,8 +262,16 @@ func (e *env) only(err, want error) {
 	}
 }
 
+// settle lets everything happen that takes no time, where the clock is synctest's.
+func (e *env) settle() {
+	if e.slack == 0 {
+		synctest.Wait()
+	}
+}
+
 func (e *env) eventually(what string, ok func() bool) {
 	e.Helper()
+	e.settle()
 	for began := time.Now(); !ok(); time.Sleep(5 * time.Millisecond) {
 		require.Less(e, time.Since(began), time.Minute, "waiting for %s", what)
 	}
@@ -327,9 +350,7 @@ func (e *env) failure(a *attempt) error {
 
 func (e *env) pending(attempts ...*attempt) {
 	e.Helper()
-	if e.slack == 0 {
-		synctest.Wait()
-	}
+	e.settle()
 	for _, a := range attempts {
 		select {
 		case <-a.done:

@@ -1,0 +1,105 @@
+package redislock_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/internal/testredis"
+)
+
+// documentedRule returns the ACL rule in the manual, so that the manual is what is tested.
+func documentedRule(t *testing.T) string {
+	manual, err := os.ReadFile("docs/deployment.md")
+	require.NoError(t, err)
+	rule := regexp.MustCompile("(?s)ACL SETUSER (shop .*?)```").FindSubmatch(manual)
+	require.NotNil(t, rule)
+	return strings.Join(strings.Fields(string(rule[1])), " ")
+}
+
+func TestDocumentedACLRuleIsEnough(t *testing.T) {
+	t.Parallel()
+	for _, channels := range []bool{true, false} {
+		t.Run(fmt.Sprint("channels ", channels), func(t *testing.T) {
+			t.Parallel()
+			rule := documentedRule(t)
+			if !channels {
+				rule = strings.Replace(rule, " &redislock:*", "", 1)
+			}
+			s := testredis.Start(t, "user "+rule)
+			testredis.StartReplica(t, s, s.Addr)
+			e := envWith(t, func(t testing.TB) *redis.Client {
+				return testredis.NewClient(t, &redis.Options{Addr: s.Addr, Username: "shop", Password: "secret"})
+			})
+			l, admin := e.locker(redislock.WithReplicas(1)), s.Client(t)
+
+			lease := e.take(l.Mutex("shop:7"))
+			for _, lock := range []*redislock.Lock{l.Reentrant("shop:7"), l.Semaphore("shop:7", 2, redislock.WithTTL(shortTTL)), l.Mutex("shop:7")} {
+				waiter := e.enqueue(e.ctx, "shop:7", lock)
+				require.NoError(t, lease.Extend(e.ctx, time.Minute))
+				e.fence(lease)
+				if channels {
+					e.eventually("the subscription", func() bool { return len(admin.PubSubChannels(e.ctx, "redislock:*").Val()) == 1 })
+				}
+				e.unlock(lease)
+				e.within(time.Second, func() { lease = e.granted(waiter) })
+			}
+			require.NoError(t, l.ForceUnlock(e.ctx, "shop:7"))
+			for _, entry := range admin.ACLLog(e.ctx, 100).Val() {
+				if entry.Reason != "command" || !strings.HasPrefix(entry.Object, "client") { // go-redis introducing itself
+					require.Equal(t, []any{false, "channel"}, []any{channels, entry.Reason}, "%+v", entry)
+				}
+			}
+
+			e.within(0, func() { e.only(l.Do(e.ctx, "bank:1", nothing), redislock.ErrUnavailable) })
+			require.ErrorContains(t, l.Mutex("bank:1").Lead(e.ctx, nothing), "NOPERM")
+		})
+	}
+}
+
+func TestTLSAndPasswordPassThrough(t *testing.T) {
+	t.Parallel()
+	// httptest has a certificate for 127.0.0.1.
+	web := httptest.NewTLSServer(nil)
+	web.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(web.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	file := filepath.Join(t.TempDir(), "server.pem")
+	require.NoError(t, os.WriteFile(file, append(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: web.Certificate().Raw}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
+	port, reservation, err := testredis.ReservePort()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = reservation.Close() })
+	testredis.Start(t, "requirepass secret", "tls-port "+strconv.Itoa(port), "tls-auth-clients no",
+		"tls-cert-file "+strconv.Quote(file), "tls-key-file "+strconv.Quote(file))
+
+	trusting := func(roots *x509.CertPool) *env {
+		return envWith(t, func(t testing.TB) *redis.Client {
+			return testredis.NewClient(t, &redis.Options{Addr: fmt.Sprint("127.0.0.1:", port), Password: "secret", TLSConfig: &tls.Config{RootCAs: roots}})
+		})
+	}
+	roots := x509.NewCertPool()
+	roots.AddCert(web.Certificate())
+	e := trusting(roots)
+	lease := e.take(e.locker().Mutex("k"))
+	waiter := e.enqueue(e.ctx, "k", e.locker().Mutex("k"))
+	e.unlock(lease)
+	e.unlock(e.granted(waiter))
+	e.within(0, func() {
+		require.ErrorContains(t, trusting(x509.NewCertPool()).locker().Do(e.ctx, "k", nothing), "certificate")
+	})
+}

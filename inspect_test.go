@@ -1,0 +1,169 @@
+package redislock_test
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock"
+)
+
+func TestInspectSaysWhoHoldsIt(t *testing.T) {
+	on(t, everybody, func(e *env) {
+		operator, l := e.locker(), e.locker(redislock.WithMetadata("monthly report"), redislock.WithOwner("ann"))
+		host, err := os.Hostname()
+		require.NoError(e, err)
+		require.Equal(e, redislock.Status{}, e.status(operator, "report:8"))
+		require.True(e, e.status(operator, "report:8").Free())
+
+		for kind, lock := range map[redislock.Kind]*redislock.Lock{
+			redislock.KindMutex: l.Mutex("report:8"), redislock.KindReentrant: l.Reentrant("report:8"), redislock.KindShared: l.Shared("report:8"),
+		} {
+			lease := e.takeAll(lock)
+			waiter := e.enqueue(e.ctx, "report:8", operator.Mutex("report:8"))
+			got := e.status(operator, "report:8")
+			require.False(e, got.Free())
+			want := redislock.Holder{Host: host, PID: os.Getpid(), Metadata: "monthly report", Left: got.Holders[0].Left}
+			require.InDelta(e, 30*time.Second, want.Left, float64(time.Second+e.slack))
+			if kind != redislock.KindMutex {
+				want.Since = got.Holders[0].Since
+				require.WithinDuration(e, time.Now(), want.Since, time.Second+e.slack)
+			}
+			if kind == redislock.KindReentrant {
+				want.Owner = "ann"
+			}
+			require.Equal(e, redislock.Status{Kind: kind, Holders: []redislock.Holder{want}, Waiting: 1}, got)
+			e.unlock(lease)
+			e.unlock(e.granted(waiter))
+			e.empty()
+		}
+	})
+}
+
+func TestInspectListsLivePermitsOldestFirstAndWritesNothing(t *testing.T) {
+	on(t, []string{"miniredis"}, func(e *env) {
+		l := e.locker()
+		e.take(l.Semaphore("pool", 5, redislock.WithTTL(time.Second), redislock.WithoutWatchdog()))
+		names := []string{"first", "second", "third"}
+		for _, name := range names {
+			e.take(l.Semaphore("pool", 5, redislock.WithMetadata(name)))
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		before := e.rdb.HGetAll(e.ctx, "pool").Val()
+		status := e.status(l, "pool")
+		require.Equal(e, redislock.KindSemaphore, status.Kind)
+		require.Equal(e, 5, status.Permits)
+		require.Len(e, status.Holders, 3)
+		for i, holder := range status.Holders {
+			require.Equal(e, names[i], holder.Metadata)
+		}
+		require.Equal(e, before, e.rdb.HGetAll(e.ctx, "pool").Val())
+	})
+}
+
+func TestValuesThatAreNotLocksAreShownButNotForcedOrResumed(t *testing.T) {
+	on(t, queued, func(e *env) {
+		l := e.locker()
+		e.rdb.Set(e.ctx, "setting", "on", 0)
+		e.rdb.RPush(e.ctx, "list", "x")
+		e.rdb.HSet(e.ctx, "hash", "field", "x")
+		e.rdb.Set(e.ctx, "page", make([]byte, 100<<10), time.Hour)
+		for _, key := range []string{"setting", "list", "hash", "page"} {
+			status := e.status(l, key)
+			require.Equal(e, redislock.KindForeign, status.Kind)
+			require.Equal(e, key != "page", status.Holders[0].Left == redislock.Forever)
+			e.only(l.ForceUnlock(e.ctx, key), redislock.ErrInvalid)
+		}
+		require.Len(e, e.keys(), 4)
+
+		e.rdb.Set(e.ctx, "theirs", "token?host=x", time.Hour)
+		status := e.status(l, "theirs")
+		require.Equal(e, redislock.Status{Kind: redislock.KindMutex, Holders: []redislock.Holder{{Left: status.Holders[0].Left}}}, status)
+		_, err := l.Resume(e.ctx, "theirs", "token?host=x")
+		e.only(err, redislock.ErrNotHeld)
+		require.NoError(e, l.ForceUnlock(e.ctx, "theirs"))
+		require.Zero(e, e.copies("theirs"))
+	})
+}
+
+func TestRedlockInspectReportsTheMajority(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		l, ls := e.linkedLocker()
+		e.nodes[0].Set(e.ctx, "k", "a", 3*time.Hour)
+		e.nodes[1].Set(e.ctx, "k", "a", 2*time.Hour)
+		e.nodes[2].Set(e.ctx, "k", "b", time.Hour)
+		require.True(e, e.status(l, "k").Free())
+		e.nodes[3].Set(e.ctx, "k", "a", time.Hour)
+		require.Equal(e, []redislock.Holder{{Left: time.Hour}}, e.status(l, "k").Holders)
+		ls[3].Stall()
+		_, err := l.Inspect(e.ctx, "k")
+		e.only(err, redislock.ErrUnavailable)
+		require.NoError(e, l.ForceUnlock(e.ctx, "k"))
+		require.Equal(e, 1, e.copies("k"))
+	})
+}
+
+func TestForceUnlockServesTheNextWaiterAndTheHolderLearns(t *testing.T) {
+	on(t, everybody, func(e *env) {
+		l := e.locker(redislock.WithRenewEvery(time.Second))
+		require.NoError(e, l.ForceUnlock(e.ctx, "k"))
+		readers := []*redislock.Lease{e.takeAll(l.Shared("k")), e.take(l.Shared("k"))}
+		waiter := e.enqueue(e.ctx, "k", e.locker().Mutex("k"))
+		require.NoError(e, e.locker().ForceUnlock(e.ctx, "k"))
+		e.within(10*time.Millisecond, func() { e.granted(waiter) })
+		for _, reader := range readers {
+			e.within(time.Second, func() { e.lost(reader) })
+			e.only(reader.Unlock(e.ctx), redislock.ErrLost)
+		}
+		e.unlock(waiter.lease)
+		e.empty()
+	})
+}
+
+func TestResentForceUnlockSparesTheNextHolder(t *testing.T) {
+	on(t, single, func(e *env) {
+		operator, ls := e.warmLocker()
+		stuck := e.take(e.locker().Mutex("k"))
+		waiter := e.enqueue(e.ctx, "k", e.locker().Mutex("k"))
+		ls.loseReply(stuck.Token())
+		require.NoError(e, operator.ForceUnlock(e.ctx, "k"))
+		require.Zero(e, ls[0].Armed())
+		e.unlock(e.granted(waiter))
+	})
+}
+
+func TestResumeNeedsOnlyKeyAndToken(t *testing.T) {
+	eachKind(t, everybody, func(e *env, kind maker) {
+		first, second := e.locker(redislock.WithTTL(shortTTL), redislock.WithOwner("ann")), e.locker(redislock.WithTTL(shortTTL))
+		token := e.takeAll(kind(first, "export:3", redislock.WithMetadata("q4"))).Token()
+		require.NoError(e, first.Close())
+		_, err := second.Resume(e.ctx, "export:3", "00000000"+token[8:])
+		e.only(err, redislock.ErrNotHeld)
+
+		lease, err := second.Resume(e.ctx, "export:3", token+"\n")
+		require.NoError(e, err)
+		require.Equal(e, token, lease.Token())
+		time.Sleep(shortTTL * 5 / 4)
+		require.Equal(e, "q4", e.status(second, "export:3").Holders[0].Metadata)
+		e.unlock(lease)
+		_, err = second.Resume(e.ctx, "export:3", token)
+		e.only(err, redislock.ErrNotHeld)
+		e.empty()
+	})
+}
+
+func TestResumedRedlockHoldIsRepairedAsItWas(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		lease := e.takeAll(e.locker().Reentrant("k", redislock.WithOwner("ann"), redislock.WithMetadata("q4"), redislock.WithoutWatchdog()))
+		e.nodes[0].Del(e.ctx, "k")
+		_, err := e.locker().Resume(e.ctx, "k", lease.Token())
+		require.NoError(e, err)
+		time.Sleep(11 * time.Second)
+		repaired := e.status(e.lockerOn(e.nodes[0]), "k")
+		require.Equal(e, redislock.KindReentrant, repaired.Kind)
+		require.Equal(e, []string{"ann", "q4"}, []string{repaired.Holders[0].Owner, repaired.Holders[0].Metadata})
+	})
+}

@@ -1,0 +1,113 @@
+package redislock_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock"
+)
+
+func TestBadInputIsNamedAndNothingIsSent(t *testing.T) {
+	on(t, []string{"miniredis"}, func(e *env) {
+		l, ls := e.linkedLocker()
+		options := map[string][]redislock.Option{
+			"WithTTL: 0s":          {redislock.WithTTL(0)},
+			"WithTTL: -1s":         {redislock.WithTTL(-time.Second)},
+			"WithTTL: 500µs":       {redislock.WithTTL(500 * time.Microsecond)},
+			"WithTTL: 30ns":        {redislock.WithTTL(30)},
+			"WithRenewEvery: 0s":   {redislock.WithRenewEvery(0)},
+			"WithRenewEvery: 30s":  {redislock.WithRenewEvery(30 * time.Second)},
+			"WithRenewEvery: 99ms": {redislock.WithRenewEvery(99 * time.Millisecond), redislock.WithTTL(100 * time.Millisecond)},
+			"WithoutWatchdog":      {redislock.WithRenewEvery(time.Second), redislock.WithoutWatchdog()},
+			"WithMaxHold":          {redislock.WithMaxHold(-1)},
+			"WithMinHold":          {redislock.WithMinHold(-1)},
+			"WithMetadata":         {redislock.WithMetadata(strings.Repeat("x", 16<<10+1))},
+			"WithOwner: id":        {redislock.WithOwner("")},
+			"WithReplicas":         {redislock.WithReplicas(-1)},
+			"option 0 is nil":      {nil},
+		}
+		var tooMany []string
+		for i := range 1001 {
+			tooMany = append(tooMany, fmt.Sprint(i))
+		}
+		locks := map[string]*redislock.Lock{
+			"key is empty":         l.Mutex(""),
+			"key is 4097 bytes":    l.Shared(strings.Repeat("k", 4097)),
+			`"": key is empty`:     l.Multi([]string{"a", ""}),
+			"keys has 0":           l.Multi(nil),
+			"keys has 1001":        l.Multi(tooMany),
+			"n: 0":                 l.Semaphore("k", 0),
+			"needs a Reentrant":    l.Mutex("k", redislock.WithOwner("me")),
+			"not made by a Locker": {},
+		}
+		invalid := func(err error, name string) {
+			e.only(err, redislock.ErrInvalid)
+			require.ErrorContains(e, err, name)
+		}
+		for name, opts := range options {
+			_, err := redislock.New(e.rdb, opts...)
+			invalid(err, name)
+			locks[name] = l.Reentrant("k", opts...)
+		}
+		for name, lock := range locks {
+			_, err := lock.TryLock(e.ctx)
+			invalid(err, name)
+			invalid(lock.Do(e.ctx, time.Second, nothing), name)
+			invalid(lock.Lead(e.ctx, nothing), name)
+		}
+		var noContext context.Context
+		invalid(l.Do(noContext, "k", nothing), "ctx is nil")
+		invalid(l.Do(e.ctx, "k", nil), "fn is nil")
+		invalid(l.ForceUnlock(e.ctx, ""), "key is empty")
+		_, err := l.Resume(e.ctx, "k", " ")
+		invalid(err, "token is empty")
+		require.Zero(e, ls[0].Scripts())
+		invalid(e.take(l.Mutex("k")).Extend(e.ctx, 0), "ttl")
+	})
+}
+
+func TestUnsafeClientsAreRefused(t *testing.T) {
+	on(t, []string{"redis"}, func(e *env) {
+		ring := redis.NewRing(&redis.RingOptions{})
+		defer func() { require.NoError(e, ring.Close()) }()
+		for name, client := range map[string]redis.UniversalClient{
+			"is nil": nil, " nil": (*redis.Client)(nil), "Ring": ring, "moves keys": struct{ *redis.Ring }{ring},
+			"MultiDBClient": &redis.MultiDBClient{}, "AutoPipeliner": &redis.AutoPipeliner{},
+		} {
+			_, err := redislock.New(client)
+			e.only(err, redislock.ErrInvalid)
+			require.ErrorContains(e, err, name)
+			_, err = redislock.NewRedlock([]redis.UniversalClient{e.rdb, client})
+			e.only(err, redislock.ErrInvalid)
+			require.ErrorContains(e, err, "client 1")
+		}
+		for _, clients := range [][]redis.UniversalClient{nil, {e.rdb, e.rdb}} {
+			_, err := redislock.NewRedlock(clients)
+			e.only(err, redislock.ErrInvalid)
+		}
+
+		opaque := struct{ redis.UniversalClient }{e.rdb}
+		require.NoError(e, e.lockerOn(opaque).Do(e.ctx, "k", nothing))
+		_, err := redislock.New(opaque, redislock.WithReplicas(1))
+		e.only(err, redislock.ErrInvalid)
+	})
+}
+
+func TestLockOptionsOverrideDefaults(t *testing.T) {
+	on(t, []string{"miniredis"}, func(e *env) {
+		l := e.locker(redislock.WithTTL(time.Second), redislock.WithoutWatchdog(), redislock.WithOwner("me"))
+		plain := e.take(l.Mutex("plain"))
+		longer := e.take(l.Mutex("longer", redislock.WithTTL(time.Minute)))
+		renewed := e.take(l.Mutex("renewed", redislock.WithRenewEvery(100*time.Millisecond)))
+		e.refused(l.Mutex("plain")) // a default owner is for Reentrant alone
+		time.Sleep(2 * time.Second)
+		e.lost(plain)
+		e.unlock(longer, renewed)
+	})
+}

@@ -1,0 +1,143 @@
+package redislock_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/internal/testredis"
+)
+
+func TestStalledMinorityCostsNoTimeAndItsLateGrantIsReleased(t *testing.T) {
+	eachKind(t, redlocks, func(e *env, kind maker) {
+		l, ls := e.warmLocker(redislock.WithTTL(time.Hour))
+		e.unlock(e.takeAll(kind(l, "connect")))
+		ls[3:].mute()
+		for i := range 3 {
+			e.within(0, func() {
+				lease := e.take(kind(l, fmt.Sprint(i)))
+				e.refused(kind(l, lease.Key()))
+				require.NoError(e, lease.Extend(e.ctx, time.Hour))
+				e.unlock(lease)
+			})
+		}
+		ls.heal()
+		e.empty()
+	})
+}
+
+func TestFrozenAndDeadNodesDoNotStopRenewal(t *testing.T) {
+	t.Parallel()
+	var all []*testredis.Server
+	for range 5 {
+		all = append(all, testredis.Start(t))
+	}
+	e := envOn(t, all...)
+	lease := e.take(e.locker().Mutex("k", redislock.WithTTL(shortTTL)))
+	require.NoError(t, all[0].Freeze())
+	all[1].Kill()
+	time.Sleep(shortTTL * 5 / 4)
+	require.NoError(t, lease.Err())
+	e.refused(e.locker().Mutex("k"))
+	all[2].Kill()
+	e.lost(lease)
+}
+
+func TestEverySubsetOfNodes(t *testing.T) {
+	t.Parallel()
+	for n := 2; n <= 4; n++ {
+		t.Run(fmt.Sprint(n, " nodes"), func(t *testing.T) {
+			fake(n)(t, func(e *env) {
+				const free, taken, down = 0, 1, 2
+				for combination := range map[int]int{2: 9, 3: 27, 4: 81}[n] {
+					l, ls := e.linkedLocker()
+					key := fmt.Sprint(combination)
+					var count [3]int
+					for node, digits := 0, combination; node < n; node, digits = node+1, digits/3 {
+						count[digits%3]++
+						switch digits % 3 {
+						case taken:
+							e.nodes[node].Set(e.ctx, key, "theirs", time.Hour)
+						case down:
+							ls[node].Cut()
+						}
+					}
+					switch err := l.Mutex(key).Do(e.ctx, 0, nothing); {
+					case count[free] > n/2:
+						require.NoError(e, err)
+					case count[free]+count[taken] > n/2:
+						e.only(err, redislock.ErrLocked)
+					default:
+						e.only(err, redislock.ErrUnavailable)
+					}
+					require.NoError(e, l.Close())
+					require.Equal(e, count[taken], e.copies(key), "free, taken, down: %v", count)
+				}
+			})
+		})
+	}
+}
+
+func TestSplitVoteDoesNotWaitForASilentNode(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		l, ls := e.linkedLocker()
+		for _, node := range e.nodes[:2] {
+			node.Set(e.ctx, "k", "theirs", time.Hour)
+		}
+		ls[4].Stall()
+		e.within(100*time.Millisecond, func() { e.refused(l.Mutex("k")) })
+		require.Equal(e, 2, e.copies("k"))
+	})
+}
+
+func TestHalfIsNoMajorityAndIsNeverRetaken(t *testing.T) {
+	t.Parallel()
+	fake(4)(t, func(e *env) {
+		lease := e.takeAll(e.locker().Mutex("k"))
+		for _, node := range e.nodes[:2] {
+			node.Del(e.ctx, "k")
+		}
+		e.within(10*time.Second, func() { e.lost(lease) })
+		time.Sleep(time.Second)
+		require.Equal(e, 2, e.copies("k"))
+		e.only(lease.Unlock(e.ctx), redislock.ErrLost)
+		e.empty()
+	})
+}
+
+func TestRenewalRepairsAMinority(t *testing.T) {
+	eachKind(t, redlocks, func(e *env, kind maker) {
+		lease := e.takeAll(kind(e.locker(), "k", redislock.WithRenewEvery(50*time.Millisecond)))
+		for _, node := range e.nodes {
+			node.Del(e.ctx, "k")
+			e.within(55*time.Millisecond, func() { e.eventually("a repair", func() bool { return e.copies("k") == 5 }) })
+		}
+		e.nodes[0].Set(e.ctx, "k", "theirs", time.Hour)
+		require.NoError(e, lease.Extend(e.ctx, time.Minute))
+		e.unlock(lease)
+		e.eventually("the release", func() bool { return e.copies("k") == 1 })
+		require.Equal(e, "theirs", e.nodes[0].Get(e.ctx, "k").Val())
+	})
+}
+
+func TestRedlockWaiterIsWokenByTheRelease(t *testing.T) {
+	on(t, redlocks, func(e *env) {
+		lease := e.takeAll(e.locker().Mutex("k"))
+		waiter := e.enqueue(e.ctx, "k", e.locker().Mutex("k"))
+		e.within(10*time.Millisecond, func() {
+			e.unlock(lease)
+			e.unlock(e.granted(waiter))
+		})
+		e.empty()
+	})
+}
+
+func TestRedlockHasNoSemaphore(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		e.only(e.locker().Semaphore("k", 2).Do(context.Background(), 0, nothing), redislock.ErrInvalid)
+	})
+}
