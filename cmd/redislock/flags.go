@@ -23,7 +23,7 @@ func newFlags(name, synopsis string) *flags {
 	// The environment is read later: as a default it would show in the help.
 	f.StringArrayVar(&f.target.urls, "url", nil, "the server's `URL`; repeat it for a Redlock (default $REDIS_URL)")
 	f.StringVar((*string)(&f.target.topology), "topology", "",
-		"`KIND` of deployment: server, sentinel, cluster or redlock (default $REDISLOCK_TOPOLOGY, or server)")
+		"the deployment's `KIND`: server, sentinel, cluster or redlock\n(default $REDISLOCK_TOPOLOGY, or server)")
 	return f
 }
 

@@ -26,7 +26,7 @@ type job struct {
 	shared       bool
 	wait         time.Duration
 	ttl, minHold time.Duration
-	conflict     uint8
+	conflict     exitCode
 }
 
 func parseJob(args []string) (*job, error) {
@@ -42,11 +42,14 @@ func parseJob(args []string) (*job, error) {
 	})
 	nonblock := f.BoolP("nonblock", "n", false, "fail rather than wait")
 	f.VarP((*seconds)(&j.wait), "timeout", "w", "fail after waiting this long, in seconds or with a unit")
-	f.Uint8VarP(&j.conflict, "conflict-exit-code", "E", 1, "exit with `CODE` if -n or -w fails")
+	f.IntVarP((*int)(&j.conflict), "conflict-exit-code", "E", int(exitFailure), "exit with `CODE` if -n or -w fails")
 	f.Var((*seconds)(&j.ttl), "ttl", "how long the lock outlives a holder that has crashed")
 	f.Var((*seconds)(&j.minHold), "min-hold", "keep the lock this long, even if the command ends sooner")
 	if err := f.parse(args); err != nil {
 		return nil, err
+	}
+	if j.conflict < 0 || j.conflict > 255 {
+		return nil, usagef("-E must be from 0 to 255")
 	}
 	if *nonblock {
 		j.wait = 0
@@ -112,7 +115,7 @@ func run(args []string) error {
 		if isTerminal(os.Stderr) {
 			sayf("%q is %s", j.key, whoHolds(ctx, d, j.key))
 		}
-		return exitCode(j.conflict)
+		return j.conflict
 	} else if err != nil {
 		return err
 	}

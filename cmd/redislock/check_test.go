@@ -1,0 +1,84 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock/internal/testredis"
+)
+
+func TestCheckPassesASoundServerAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t, "appendonly yes")
+	testredis.StartReplica(t, s, s.Addr)
+	client := s.Client(t)
+	state := func() []string {
+		info := client.InfoMap(t.Context())
+		require.NoError(t, info.Err())
+		return []string{info.Item("Persistence", "rdb_changes_since_last_save"), info.Item("Memory", "number_of_cached_scripts")}
+	}
+	before := state()
+	r := at(server, "redis://"+s.Addr).do(t, "check")
+	require.Zero(t, r.code)
+	require.Regexp(t, `^`+s.Addr+`\n(  ok .*\n){5}$`, r.stdout)
+	require.Equal(t, before, state())
+	require.Zero(t, client.DBSize(t.Context()).Val())
+}
+
+func TestCheckWarnsOfEachDanger(t *testing.T) {
+	t.Parallel()
+	e, _ := oneServer(t, "maxmemory-policy volatile-lru", "maxmemory 1", "rename-command WAIT \"\"")
+	r := e.do(t, "check")
+	require.Equal(t, 1, r.code)
+	for _, want := range []string{"eviction .*volatile-lru", "persistence", "replicas +none", "writes +OOM", "commands +wait"} {
+		require.Regexp(t, "warning +"+want, r.stdout)
+	}
+}
+
+func TestCheckAsARestrictedUser(t *testing.T) {
+	t.Parallel()
+	rights := "+subscribe +publish +ping +wait"
+	for _, args := range lockCommands("") {
+		rights += " +" + args[0].(string)
+	}
+	s := testredis.Start(t,
+		"user least on >pw ~order:* resetchannels &redislock:* "+rights,
+		"user less on >pw ~* resetchannels "+rights+" -time -hset -eval")
+	e := at(server, "redis://least:pw@"+s.Addr)
+	e.exercise(t, "order:1")
+
+	r := e.do(t, "check", "order:")
+	require.Zero(t, r.code)
+	require.Regexp(t, `^\S+\n(  unknown .*not allowed to look.*\n){3}(  ok .*\n){2}$`, r.stdout)
+	require.Regexp(t, `unknown +keys .*check PREFIX`, e.do(t, "check").stdout)
+	require.Regexp(t, `warning +keys .*"user:"`, e.do(t, "check", "user:").stdout)
+
+	r = at(server, "redis://less:pw@"+s.Addr).do(t, "check")
+	require.Equal(t, 1, r.code)
+	require.Regexp(t, `warning +commands .*denied: eval time hset\n +warning +wake-ups`, r.stdout)
+}
+
+func TestCheckTriesEveryCommandOfTheScripts(t *testing.T) {
+	t.Parallel()
+	tried := []any{"publish"}
+	for _, args := range lockCommands("") {
+		tried = append(tried, args[0])
+	}
+	scripts, err := filepath.Glob("../../lua/*.lua")
+	require.NoError(t, err)
+	require.NotEmpty(t, scripts)
+	for _, name := range scripts {
+		source, err := os.ReadFile(name)
+		require.NoError(t, err)
+		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {
+			require.Contains(t, tried, strings.ToLower(string(call[1])), name)
+		}
+	}
+}

@@ -1,0 +1,150 @@
+//go:build unix
+
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock/internal/testredis"
+)
+
+// exercise takes, shows and frees a lock.
+func (e env) exercise(t *testing.T, key string) {
+	t.Helper()
+	p := e.holding(t, hold, "--ttl", "1h", key)
+	require.Equal(t, result{code: 1}, e.do(t, "run", "-n", key, "true"))
+	require.Contains(t, e.do(t, "status", key).stdout, "held (mutex)")
+	require.Equal(t, result{}, e.do(t, "unlock", "--force", key))
+	require.Equal(t, result{stdout: "ran\n"}, e.do(t, "run", key, "echo", "ran"))
+	require.Equal(t, 75, p.finish(t).code)
+}
+
+func TestSentinel(t *testing.T) {
+	t.Parallel()
+	s := testredis.StartSentinel(t)
+	e := at(sentinel, "redis://"+s.Watcher.Addr+"?master_name="+testredis.MasterName)
+	e.exercise(t, "k")
+	require.Regexp(t, `(?s)^locks\n.*ok +replicas +1 connected`, e.do(t, "check").stdout)
+	require.Contains(t, at(server, "redis://"+s.Watcher.Addr).do(t, "check").stdout, "use --topology sentinel")
+
+	r := at(server, "redis://"+s.Replica.Addr).do(t, "check")
+	require.Regexp(t, `warning +replicas +this server is a replica`, r.stdout)
+	require.Regexp(t, `warning +writes +READONLY`, r.stdout)
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	c := testredis.StartCluster(t, false)
+	url := "redis://" + c.Primaries[0].Addr
+	e := at(cluster, url)
+	e.exercise(t, c.KeyOn(t, 2, "k"))
+
+	last := c.Primaries[2].Client(t)
+	require.NoError(t, last.ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
+	require.NoError(t, c.Primaries[1].Client(t).Do(t.Context(), "acl", "setuser", "default", "-zadd").Err())
+	out := e.do(t, "check").stdout
+	require.Equal(t, 2, strings.Count(out, "is noeviction"), out)
+	require.Regexp(t, c.Primaries[2].Addr+`\n +warning +eviction`, out)
+	require.Regexp(t, c.Primaries[1].Addr+`\n( .*\n)* .*denied: zadd\n`, out)
+	require.NotContains(t, out, "writes")
+	require.Contains(t, at(server, url).do(t, "check").stdout, "use --topology cluster")
+}
+
+func TestRedlock(t *testing.T) {
+	t.Parallel()
+	a, b := testredis.Start(t), testredis.Start(t)
+	urls := []string{"redis://" + a.Addr, "redis://" + b.Addr, "redis://" + nowhere(t)}
+	at(redlock, urls...).exercise(t, "k")
+
+	r := env{}.do(t, "check", "--topology", "redlock", "--url", urls[0], "--url", urls[1], "--url", urls[2])
+	require.Equal(t, 69, r.code)
+	require.Equal(t, 2, strings.Count(r.stdout, "a Redlock needs none"), r.stdout)
+	require.Regexp(t, `error +connection .*refused`, r.stdout)
+
+	alias, _ := a.Proxy(t)
+	require.Contains(t, at(redlock, urls[0], urls[1], "redis://"+alias).do(t, "check").stdout, "two votes")
+
+	b.Kill()
+	at(redlock, urls...).do(t, "run", "other", "true").requireFailure(t, 69, "no majority")
+}
+
+func TestFlagsOverrideTheEnvironmentAndSpaceIsIgnored(t *testing.T) {
+	t.Parallel()
+	url := " redis://" + testredis.Start(t).Addr + "\r\n"
+	free := result{stdout: "k: free\n"}
+	require.Equal(t, free, at(" server\n", url).do(t, "status", "k"))
+	require.Equal(t, free, at(cluster, "redis://"+nowhere(t)).do(t, "status", "k", "--url", url, "--topology=server"))
+}
+
+func TestUnreachableRedisEndsEvenAnEndlessWait(t *testing.T) {
+	t.Parallel()
+	url := "redis://" + nowhere(t)
+	all := []*process{
+		at(server, url).start(t, "run", "k", "echo", "ran"),
+		at(cluster, url).start(t, "run", "k", "echo", "ran"),
+		at(sentinel, url+"?master_name=m").start(t, "run", "k", "echo", "ran"),
+		at(server, url).start(t, "status", "k"),
+		at(server, url).start(t, "unlock", "--force", "k"),
+	}
+	for _, p := range all {
+		p.finish(t).requireFailure(t, 69, "Redis unavailable")
+	}
+}
+
+func TestSilentRedisEndsEvenAnEndlessWait(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t)
+	require.NoError(t, s.Freeze())
+	e := at(server, "redis://"+s.Addr+"?read_timeout=0")
+	running, checking := e.start(t, "run", "k", "echo", "ran"), e.start(t, "check")
+	running.finish(t).requireFailure(t, 69, "no answer in 10s")
+	require.Equal(t, 69, checking.finish(t).code)
+}
+
+func TestPasswordIsUsedAndNeverPrinted(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t, "requirepass hunter/2")
+	right := at(server, "redis://:hunter%2F2@"+s.Addr)
+	require.Equal(t, result{}, right.do(t, "run", "k", "true"))
+	requireSecret := func(r result) {
+		t.Helper()
+		require.NotContains(t, r.stdout+r.stderr, "hunter")
+	}
+	requireSecret(right.do(t, "check"))
+	requireSecret(right.do(t, "run", "--help"))
+
+	for _, args := range []string{"run k true", "status k", "check"} {
+		r := at(server, "redis://:hunter3@"+s.Addr).do(t, strings.Fields(args)...)
+		require.Equal(t, 69, r.code, r)
+		require.Contains(t, r.stdout+r.stderr, "WRONGPASS")
+		requireSecret(r)
+	}
+	noAuth := testredis.Start(t, `rename-command AUTH ""`, `rename-command HELLO ""`)
+	echoed := at(server, "redis://:hunter3@"+noAuth.Addr).do(t, "status", "k")
+	echoed.requireFailure(t, 69, "unknown command")
+	requireSecret(echoed)
+
+	addr := nowhere(t)
+	for _, url := range []string{
+		"redis://:hunter/2@", "redis://:hunter%@", "redis://:1?hunter@", "redis://:1#hunter@", "redis://:hunter 2@",
+		"hunter:2@", ":hunter@", "http://:hunter@", "redis://:1/x?hunter=@",
+	} {
+		for _, topology := range []topology{server, sentinel, cluster} {
+			r := at(topology, url+addr).do(t, "status", "k")
+			require.Equal(t, 64, r.code, r)
+			requireSecret(r)
+		}
+	}
+	for _, args := range []string{
+		"URL", "--url=URL status k", "status URL", "status URL k", "status -uURL k", "status -ahunter k", "status --url:URL k",
+		"status ---url=URL k", "status --topology URL k", "status --json=URL k", "check URL", "run URL k true", "run k URL",
+		"run k --url URL true", "run -w URL k true", "run -E URL k true", "run -w --url=URL k true",
+	} {
+		r := right.do(t, strings.Fields(strings.ReplaceAll(args, "URL", "redis://:hunter@"+addr))...)
+		require.Contains(t, []int{64, 127}, r.code, args)
+		requireSecret(r)
+	}
+}

@@ -1,0 +1,60 @@
+//go:build unix
+
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestBadUsageNamesItsCause(t *testing.T) {
+	t.Parallel()
+	url := "redis://" + nowhere(t)
+	for args, message := range map[string]string{
+		"lock k":                        "must be run, status, unlock or check",
+		"run":                           "needs a KEY and a COMMAND",
+		"run k":                         "needs a COMMAND",
+		"run k --":                      "needs a COMMAND",
+		"run -- echo true":              "needs a KEY before --",
+		"run k -n true":                 "flags go before KEY",
+		"run k -c true":                 "sh -c",
+		"run -q k true":                 "unknown flag: -q",
+		"run -w soon k true":            "want a time",
+		"run -w -1 k true":              "want a time",
+		"run -w NaN k true":             "want a time",
+		"run --ttl 0 k true":            "under the minimum",
+		"run -E 256 k true":             "from 0 to 255",
+		"status":                        "takes one KEY",
+		"unlock k":                      "needs --force",
+		"check a b":                     "at most one PREFIX",
+		"check --url=":                  "no server",
+		"check --topology ring":         "must be server, sentinel, cluster or redlock",
+		"check --url URL/x":             "invalid database number",
+		"check --url URL?master_name=m": "topology server: unexpected option",
+		"check --url URL --url URL":     "need --topology redlock",
+		"check --topology sentinel":     "needs ?master_name",
+		"check --topology redlock":      "at least 3 URLs",
+		"check --url 127.0.0.1:1":       "starts with redis://",
+		"run " + strings.Repeat("k", 5000) + " true":                         "over the limit",
+		"check --topology sentinel --url URL?master_name=m&route_randomly=1": "lead to replicas",
+		"check --topology redlock --url URL/1 --url URL/2 --url URL/3":       "URLs 1 and 2 are the same server",
+	} {
+		at(server, url).do(t, strings.Fields(strings.ReplaceAll(args, "URL", url))...).requireFailure(t, 64, message)
+	}
+	at(server, url).do(t, "run", "", "true").requireFailure(t, 64, "key is empty")
+	at(server, " ").do(t, "status", "k").requireFailure(t, 64, "no server")
+}
+
+func TestHelp(t *testing.T) {
+	t.Parallel()
+	require.Equal(t, result{code: 64, stderr: overview}, env{}.do(t))
+	require.Equal(t, result{stdout: overview}, env{}.do(t, "--help"))
+	for _, name := range []string{"run", "status", "unlock", "check"} {
+		r := env{}.do(t, name, "-h")
+		require.Zero(t, r.code)
+		require.Empty(t, r.stderr)
+		require.Regexp(t, `(?s)^Usage: redislock `+name+`.*--url URL`, r.stdout)
+	}
+}
