@@ -32,7 +32,7 @@ func (r *round) resume(survivors []*client) {
 		}
 		for first := range workersPerClient {
 			wg.Go(func() {
-				for i := first; i < len(keys); i += workersPerClient {
+				for i := first; i < len(keys) && !r.t.Failed(); i += workersPerClient {
 					r.retake(c, c.target(r.kinds[(n+i)%len(r.kinds)], i, false, redislock.WithTTL(ttl)))
 				}
 			})
@@ -41,11 +41,18 @@ func (r *round) resume(survivors []*client) {
 	wg.Wait()
 }
 
+// retake first makes an attempt that is likely to be cancelled in flight or in the
+// queue, and must leave nothing either way.
 func (r *round) retake(c *client, t target) {
-	err := t.lock.Do(r.t.Context(), recoveryLimit, func(ctx context.Context) error {
+	record := func(ctx context.Context) error {
 		r.history.witness(redislock.LeaseFrom(ctx), t.keys, t.class, c.name+", after the faults").end()
 		return nil
-	})
+	}
+	brief, cancel := context.WithTimeout(r.t.Context(), time.Millisecond)
+	defer cancel()
+	_ = t.lock.Do(brief, redislock.Forever, record)
+
+	err := t.lock.Do(r.t.Context(), recoveryLimit, record)
 	if !errors.Is(err, redislock.ErrLost) { // it was granted, and then the machine stalled
 		assert.NoError(r.t, err, "locking did not resume for %s", c.name)
 	}

@@ -27,10 +27,11 @@ type client struct {
 	locker  *redislock.Locker
 	rdbs    []redis.UniversalClient
 	links   []*link.Link
+	doom    chan struct{} // the worker that receives from it crashes the client
 }
 
 func (d *deployment) connect(t *testing.T, name string, timeout time.Duration) *client {
-	c := &client{name: name, timeout: timeout}
+	c := &client{name: name, timeout: timeout, doom: make(chan struct{})}
 	for _, node := range d.nodes {
 		l := link.New(node)
 		c.links = append(c.links, l)

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 12*time.Second, "how long faults strike, divided among the set-ups")
+	duration = flag.Duration("duration", 9*time.Second, "how long faults strike, divided among the set-ups")
 	seed     = flag.Uint64("seed", rand.Uint64(), "the seed of all random choices")
 )
 

@@ -63,21 +63,24 @@ func (r *round) afflict(rng *rand.Rand, track []fault, end time.Time) {
 
 // supervise keeps a client running until the storm ends, replacing it after each crash.
 func (r *round) supervise(rng *rand.Rand, i int) *client {
+	var workers sync.WaitGroup
+	defer workers.Wait()
 	for life := 0; ; life++ {
 		c := r.deployment.connect(r.t, fmt.Sprintf("client %d.%d", i, life), []time.Duration{patient, hasty}[i%2])
-		var workers sync.WaitGroup
 		for range workersPerClient {
 			w := &worker{round: r, client: c, rng: split(rng)}
 			workers.Go(func() { w.work(r.storm) })
 		}
 		if r.outlives(rng, c) {
-			workers.Wait()
 			r.t.Cleanup(c.crash)
 			return c
 		}
-		c.crash()
+		select {
+		case c.doom <- struct{}{}:
+		case <-time.After(upTo(rng, 200*time.Millisecond)):
+			c.crash()
+		}
 		r.count(faults, "client crashed")
-		workers.Wait()
 	}
 }
 
@@ -86,7 +89,7 @@ func (r *round) supervise(rng *rand.Rand, i int) *client {
 func (r *round) outlives(rng *rand.Rand, c *client) bool {
 	possible := c.linkFaults(r.storm)
 	for sleep(r.storm, upTo(rng, 2*time.Second)) {
-		if rng.IntN(10) == 0 {
+		if rng.IntN(7) == 0 {
 			return false
 		}
 		f := pick(rng, possible...)

@@ -36,18 +36,38 @@ func (w *worker) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
 
 func (w *worker) work(ctx context.Context) {
 	for ctx.Err() == nil {
-		err := w.try(ctx, w.plan())
-		switch {
+		a := w.plan()
+		switch err := w.try(ctx, a); {
 		case errors.Is(err, redislock.ErrClosed):
 			return
 		case errors.Is(err, redislock.ErrUnavailable):
 			assert.NotErrorIs(w.t, err, redislock.ErrLocked)
 			sleep(ctx, 10*time.Millisecond)
-		case err != nil && !errors.Is(err, redislock.ErrLocked) && !errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		case errors.Is(err, redislock.ErrLocked):
+			w.crashIfDoomed(ctx, a)
+		case err != nil && !errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 			w.t.Errorf("%s: undocumented error: %v", w.client.name, err)
 			return
 		}
 	}
+}
+
+// crashIfDoomed waits for a lock that is busy and crashes as soon as it has it: a
+// lease that was handed over and never renewed has the least to stand on.
+func (w *worker) crashIfDoomed(ctx context.Context, a attempt) {
+	select {
+	case <-w.client.doom:
+	default:
+		return
+	}
+	lease, err := a.lock.Lock(ctx, time.Second)
+	if err != nil {
+		w.client.crash()
+		return
+	}
+	seen := w.watch(lease, a)
+	w.client.crash()
+	w.count(endings, string(seen.end()))
 }
 
 func (w *worker) plan() attempt {
@@ -108,13 +128,16 @@ func (w *worker) try(ctx context.Context, a attempt) error {
 	return nil
 }
 
+func (w *worker) watch(lease *redislock.Lease, a attempt) *witness {
+	w.count(acquisitions, string(a.kind))
+	provenance := fmt.Sprintf("%s, %s, TTL %v, watchdog %t", w.client.name, a.kind, a.ttl, a.watchdog)
+	return w.history.witness(lease, a.keys, a.class, provenance)
+}
+
 // use does a holder's work. It ignores the end of the context given to acquire,
 // which releases nothing.
 func (w *worker) use(lease *redislock.Lease, a attempt) *witness {
-	provenance := fmt.Sprintf("%s, %s, TTL %v, watchdog %t", w.client.name, a.kind, a.ttl, a.watchdog)
-	seen := w.history.witness(lease, a.keys, a.class, provenance)
-	w.count(acquisitions, string(a.kind))
-	granted := lease.Until()
+	seen, granted := w.watch(lease, a), lease.Until()
 
 	if w.oneIn(4) {
 		seen.hold.fence, _ = lease.Fence(w.storm) // 0 if a fault got in the way
@@ -123,7 +146,7 @@ func (w *worker) use(lease *redislock.Lease, a attempt) *witness {
 		_ = lease.Extend(w.storm, pick(w.rng, ttls...)) // Until tells what came of it
 	}
 	if a.kind == reentrant && w.oneIn(4) {
-		w.nest(lease, a, provenance)
+		w.nest(lease, a, seen.hold.provenance)
 	}
 	switch {
 	case w.oneIn(400):
@@ -141,7 +164,7 @@ func (w *worker) use(lease *redislock.Lease, a attempt) *witness {
 		w.count(features, "renewed")
 	}
 	if lease.Err() != nil {
-		assert.Error(w.t, lease.Context().Err(), "the context outlived its lease: %s", provenance)
+		assert.Error(w.t, lease.Context().Err(), "the context outlived its lease: %s", seen.hold.provenance)
 	}
 	return seen
 }
