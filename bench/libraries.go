@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"math"
+	"time"
+
+	bsm "github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/redislock/redislock"
+)
+
+// A locker waits for a key.
+type locker func(ctx context.Context, key string) (unlock func() error, err error)
+
+// A library is one way to lock, with one set of options.
+type library struct {
+	name, family string
+	// connect makes a client with connections of its own. They last as long as the process.
+	connect func(addrs []string, ttl time.Duration) (locker, error)
+
+	renews, quorum bool
+	waitsOnly      bool // it differs from another entry only when it has to wait
+	quorumOnly     bool
+	sendsSet       bool // SET is a command that it sends, not one that its scripts call
+}
+
+const (
+	ours     = "redislock"
+	floor    = "floor"
+	failFast = "redsync fail-fast"
+)
+
+var quickRetry = redsync.WithRetryDelay(time.Millisecond)
+
+var libraries = []library{
+	{name: ours, family: ours, connect: connectOurs, renews: true, quorum: true},
+	{name: "redsync", family: "redsync", connect: connectRedsync(), quorum: true, sendsSet: true},
+	{name: "redsync 1 ms", family: "redsync", connect: connectRedsync(quickRetry), waitsOnly: true, sendsSet: true},
+	{name: failFast, family: "redsync", connect: connectRedsync(redsync.WithFailFast(true)), quorum: true, quorumOnly: true, sendsSet: true},
+	// bsm does not wait by default; 100 ms is the back-off in its example.
+	{name: "bsm", family: "bsm", connect: connectBSM(100 * time.Millisecond)},
+	{name: "bsm 1 ms", family: "bsm", connect: connectBSM(time.Millisecond), waitsOnly: true},
+	{name: "rueidislock", family: "rueidislock", connect: connectRueidis(rueidislock.LockerOption{}), renews: true},
+	{name: "rueidislock 1 key", family: "rueidislock", connect: connectRueidis(rueidislock.LockerOption{KeyMajority: 1, NoLoopTracking: true}), renews: true},
+	{name: floor, family: floor, connect: connectFloor, sendsSet: true},
+}
+
+func clients(addrs []string) (all []redis.UniversalClient) {
+	for _, addr := range addrs {
+		all = append(all, redis.NewClient(&redis.Options{Addr: addr}))
+	}
+	return all
+}
+
+func connectOurs(addrs []string, ttl time.Duration) (locker, error) {
+	l, err := newLocker(clients(addrs), redislock.WithTTL(ttl))
+	return func(ctx context.Context, key string) (func() error, error) {
+		lease, err := l.Mutex(key).Lock(ctx, redislock.Forever)
+		return func() error { return lease.Unlock(ctx) }, err
+	}, err
+}
+
+func newLocker(nodes []redis.UniversalClient, opts ...redislock.Option) (*redislock.Locker, error) {
+	if len(nodes) == 1 {
+		return redislock.New(nodes[0], opts...)
+	}
+	r, err := redislock.NewRedlock(nodes, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return r.Locker, nil
+}
+
+func connectRedsync(opts ...redsync.Option) func([]string, time.Duration) (locker, error) {
+	return func(addrs []string, ttl time.Duration) (locker, error) {
+		var pools []redsyncredis.Pool
+		for _, client := range clients(addrs) {
+			pools = append(pools, goredis.NewPool(client))
+		}
+		rs := redsync.New(pools...)
+		opts := append([]redsync.Option{redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt)}, opts...)
+		return func(ctx context.Context, key string) (func() error, error) {
+			m := rs.NewMutex(key, opts...)
+			return func() error {
+				if ok, err := m.UnlockContext(ctx); !ok {
+					return err
+				}
+				return nil
+			}, m.LockContext(ctx)
+		}, nil
+	}
+}
+
+func connectBSM(retry time.Duration) func([]string, time.Duration) (locker, error) {
+	return func(addrs []string, ttl time.Duration) (locker, error) {
+		client, opts := bsm.New(clients(addrs)[0]), &bsm.Options{RetryStrategy: bsm.LinearBackoff(retry)}
+		return func(ctx context.Context, key string) (func() error, error) {
+			lock, err := client.Obtain(ctx, key, ttl, opts)
+			return func() error { return lock.Release(ctx) }, err
+		}, nil
+	}
+}
+
+func connectRueidis(opts rueidislock.LockerOption) func([]string, time.Duration) (locker, error) {
+	return func(addrs []string, ttl time.Duration) (locker, error) {
+		opts := opts
+		opts.ClientOption, opts.KeyValidity = rueidis.ClientOption{InitAddress: addrs}, ttl
+		l, err := rueidislock.NewLocker(opts)
+		return func(ctx context.Context, key string) (func() error, error) {
+			held, release, err := l.WithContext(ctx, key)
+			return func() error {
+				defer release()
+				return held.Err()
+			}, err
+		}, err
+	}
+}
+
+// connectFloor is the least that any lock on go-redis sends.
+func connectFloor(addrs []string, ttl time.Duration) (locker, error) {
+	client := clients(addrs)[0]
+	release := redis.NewScript(`return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0`)
+	return func(ctx context.Context, key string) (func() error, error) {
+		for token := rand.Text(); ; time.Sleep(time.Millisecond) {
+			if ok, err := client.SetNX(ctx, key, token, ttl).Result(); ok || err != nil {
+				return func() error { return release.Run(ctx, client, []string{key}, token).Err() }, err
+			}
+		}
+	}, nil
+}
