@@ -40,6 +40,7 @@ var (
 	errLate         = errors.New("granted too late to use")
 	errUnreplicated = errors.New("too few replicas acknowledged")
 	errGone         = errors.New("the key no longer has this token")
+	errForced       = errors.New("ForceUnlock was called")
 	errExpired      = errors.New("not renewed in time")
 	errMaxHold      = errors.New("held for longer than WithMaxHold allows")
 )

@@ -60,7 +60,7 @@ func TestLeaderCampaignsAgainAfterALoss(t *testing.T) {
 		l := e.locker(redislock.WithRenewEvery(200 * time.Millisecond))
 		c := campaign(e.ctx, l.Mutex("leader"))
 		first := receive(e, c.terms)
-		require.NoError(e, l.ForceUnlock(e.ctx, "leader"))
+		require.NoError(e, e.locker().ForceUnlock(e.ctx, "leader"))
 		receive(e, c.terms)
 		e.lost(first)
 		require.NoError(e, l.Close())

@@ -91,10 +91,10 @@ func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) er
 // still does. It leaves the Redis client open, and always returns nil.
 func (l *Locker) Close() error {
 	l.mu.Lock()
-	tenures := slices.Collect(maps.Keys(l.tenures))
+	tenures := l.tenures
 	l.tenures = nil
 	l.mu.Unlock()
-	for _, t := range tenures {
+	for t := range tenures {
 		t.close()
 	}
 	l.inbox.close()
@@ -113,6 +113,12 @@ func (l *Locker) enrol(t *tenure) bool {
 		l.tenures[t] = struct{}{}
 	}
 	return l.tenures != nil
+}
+
+func (l *Locker) enrolled() []*tenure {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.tenures))
 }
 
 func (l *Locker) forget(t *tenure) {

@@ -8,8 +8,8 @@ import (
 )
 
 // ForceUnlock removes the holds that are on key now, and serves the next waiter.
-// The old holder learns of it only by its next renewal, so until then two can be
-// at work. A free key is no error. A key that is plainly not a lock, such as a
+// A lease of this Locker is lost at once. Any other learns of it only by its next
+// renewal, so until then two can be at work. A free key is no error. A key that is plainly not a lock, such as a
 // list or a value with no expiry, is ErrInvalid and is left alone.
 func (l *Locker) ForceUnlock(ctx context.Context, key string) error {
 	s, err := l.survey(ctx, key, false)
@@ -27,6 +27,9 @@ func (l *Locker) ForceUnlock(ctx context.Context, key string) error {
 		}
 		t.holds = append(t.holds, t.foundHold(key, token))
 	}
+	for _, local := range l.enrolled() {
+		local.revoke(key, s)
+	}
 	return t.each(func(h *hold) error {
 		votes, ok := l.await(ctx, whenAll, releaseLimit, func(p *poll) { h.release(p, 0) })
 		if !ok {
@@ -37,6 +40,17 @@ func (l *Locker) ForceUnlock(ctx context.Context, key string) error {
 		}
 		return nil
 	})
+}
+
+// revoke loses t if s saw its hold on key.
+func (t *tenure) revoke(key string, s *survey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, h := range t.holds {
+		if h.key == key && s.holds[h.token] != nil && !t.stopped {
+			t.lose(key, errForced)
+		}
+	}
 }
 
 // Resume takes over the hold that token has on key, of whatever kind, to renew or

@@ -1,0 +1,253 @@
+package redislock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redislock/redislock"
+)
+
+// exampleClient stands in for redis.NewClient.
+func exampleClient() (*redis.Client, func()) {
+	server, err := miniredis.Run()
+	if err != nil {
+		log.Fatal(err)
+	}
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	return rdb, func() {
+		_ = rdb.Close()
+		server.Close()
+	}
+}
+
+// exampleLocker stands in for redislock.New.
+func exampleLocker(opts ...redislock.Option) (context.Context, *redislock.Locker, func()) {
+	rdb, stop := exampleClient()
+	lock, err := redislock.New(rdb, opts...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return context.Background(), lock, func() {
+		_ = lock.Close()
+		stop()
+	}
+}
+
+func Example() {
+	rdb, stop := exampleClient()
+	defer stop()
+
+	lock, err := redislock.New(rdb) // one server, Sentinel or Cluster
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = lock.Close() }()
+
+	err = lock.Do(context.Background(), "order:123", func(ctx context.Context) error {
+		fmt.Println("shipping")
+		return ctx.Err() // ctx ends if the lock is lost
+	})
+	fmt.Println(err)
+	// Output:
+	// shipping
+	// <nil>
+}
+
+func ExampleLock_Lock() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	lease, err := lock.Mutex("order:123").Lock(ctx, 5*time.Second)
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = lock.Mutex("order:123").TryLock(ctx)
+	fmt.Println(errors.Is(err, redislock.ErrLocked), err)
+	fmt.Println(lease.Unlock(ctx))
+	// Output:
+	// true redislock: held by another: "order:123"
+	// <nil>
+}
+
+func ExampleLocker_Reentrant() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	cart := lock.Reentrant("cart:4")
+	err := cart.Do(ctx, time.Second, func(ctx context.Context) error {
+		return cart.Do(ctx, 0, func(context.Context) error {
+			fmt.Println("nested")
+			return nil
+		})
+	})
+	fmt.Println(err)
+	// Output:
+	// nested
+	// <nil>
+}
+
+func ExampleLocker_Shared() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	read, write := lock.Shared("doc:2"), lock.Mutex("doc:2")
+	for _, l := range []*redislock.Lock{read, read, write} {
+		_, err := l.TryLock(ctx)
+		fmt.Println(err)
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// redislock: held by another: "doc:2"
+}
+
+func ExampleLocker_Semaphore() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	exports := lock.Semaphore("exports", 2)
+	for range 3 {
+		_, err := exports.TryLock(ctx)
+		fmt.Println("admitted:", err == nil)
+	}
+	// Output:
+	// admitted: true
+	// admitted: true
+	// admitted: false
+}
+
+func ExampleLocker_Multi() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	transfer := lock.Multi([]string{"account:9", "account:2"})
+	err := transfer.Do(ctx, time.Second, func(context.Context) error {
+		_, err := lock.Mutex("account:9").TryLock(context.Background())
+		fmt.Println(err)
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// redislock: held by another: "account:9"
+	// <nil>
+}
+
+func ExampleLock_Lead() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	ctx, shutDown := context.WithCancel(ctx)
+	err := lock.Mutex("scheduler").Lead(ctx, func(ctx context.Context) error {
+		fmt.Println("leading")
+		shutDown()
+		<-ctx.Done() // a loss would end ctx too, and Lead would campaign again
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// leading
+	// context canceled
+}
+
+func ExampleWithMinHold() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	nightly := lock.Mutex("cron:report", redislock.WithMinHold(time.Hour))
+	for _, host := range []string{"a", "b"} {
+		err := nightly.Do(ctx, 0, func(context.Context) error {
+			fmt.Println(host, "runs the job")
+			return nil
+		})
+		if errors.Is(err, redislock.ErrLocked) {
+			fmt.Println(host, "skips it")
+		}
+	}
+	// Output:
+	// a runs the job
+	// b skips it
+}
+
+func ExampleWithHook() {
+	ctx, lock, stop := exampleLocker(redislock.WithHook(func(_ context.Context, e redislock.Event) {
+		fmt.Println(e.Type, e.Key)
+	}))
+	defer stop()
+
+	_ = lock.Do(ctx, "order:123", func(context.Context) error { return nil })
+	// Output:
+	// acquired order:123
+	// released order:123
+}
+
+func ExampleLease_Fence() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	var highest int64 // the storage keeps this beside the data
+	for range 2 {
+		_ = lock.Do(ctx, "ledger", func(ctx context.Context) error {
+			fence, err := redislock.LeaseFrom(ctx).Fence(ctx)
+			fmt.Println("newer than every earlier write:", fence > highest)
+			highest = fence
+			return err
+		})
+	}
+	// Output:
+	// newer than every earlier write: true
+	// newer than every earlier write: true
+}
+
+func ExampleLocker_Inspect() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	lease, _ := lock.Mutex("report:8", redislock.WithMetadata("run 41")).TryLock(ctx)
+	status, _ := lock.Inspect(ctx, "report:8")
+	fmt.Println(status.Kind, status.Holders[0].Metadata, status.Waiting)
+
+	_ = lock.ForceUnlock(ctx, "report:8")
+	status, _ = lock.Inspect(ctx, "report:8")
+	fmt.Println(status.Free(), errors.Is(lease.Err(), redislock.ErrLost))
+	// Output:
+	// mutex run 41 0
+	// true true
+}
+
+func ExampleLocker_Resume() {
+	ctx, lock, stop := exampleLocker()
+	defer stop()
+
+	first, _ := lock.Mutex("export:3", redislock.WithoutWatchdog()).TryLock(ctx)
+	token := first.Token() // send it along with the job
+
+	lease, err := lock.Resume(ctx, "export:3", token) // in the process that finishes the job
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(lease.Unlock(ctx))
+	// Output: <nil>
+}
+
+func ExampleNewRedlock() {
+	var clients []redis.UniversalClient
+	for range 3 {
+		rdb, stop := exampleClient() // three independent servers
+		defer stop()
+		clients = append(clients, rdb)
+	}
+	lock, err := redislock.NewRedlock(clients)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = lock.Close() }()
+
+	fmt.Println(lock.Do(context.Background(), "order:123", func(context.Context) error { return nil }))
+	// Output: <nil>
+}

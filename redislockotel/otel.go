@@ -1,0 +1,154 @@
+// Package redislockotel records what happens to locks as OpenTelemetry metrics
+// and spans.
+//
+//	hook, err := redislockotel.NewHook()
+//	lock, err := redislock.New(rdb, redislock.WithHook(hook))
+package redislockotel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/redislock/redislock"
+)
+
+const scope = "github.com/redislock/redislock/redislockotel"
+
+// An Option configures NewHook.
+type Option func(*config)
+
+type config struct {
+	meters   metric.MeterProvider
+	tracers  trace.TracerProvider
+	keyLabel func(string) string
+}
+
+// WithMeterProvider sets where metrics go. The default is the global provider.
+func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.meters = p } }
+
+// WithTracerProvider sets where spans go. The default is the global provider.
+func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) { c.tracers = p } }
+
+// WithKeyLabel adds label(key) to every metric, as redislock.key. It must give the
+// same answer for the same key, and few different answers, since each is a time
+// series. By default only spans have the key.
+func WithKeyLabel(label func(key string) string) Option {
+	return func(c *config) { c.keyLabel = label }
+}
+
+type recorder struct {
+	keyLabel                       func(string) string
+	tracer                         trace.Tracer
+	wait, hold                     metric.Float64Histogram
+	held                           metric.Int64UpDownCounter
+	refused, lost, renewalFailures metric.Int64Counter
+}
+
+// NewHook returns a hook for redislock.WithHook, which any number of Lockers may
+// share. It makes a span for each acquire and each hold, under the span that was
+// current at the acquire. Spans are recorded when they end, so the work done under
+// a lock is beside its hold's span, not inside it.
+func NewHook(opts ...Option) (redislock.Hook, error) {
+	c := config{meters: otel.GetMeterProvider(), tracers: otel.GetTracerProvider()}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	if c.meters == nil || c.tracers == nil {
+		return nil, fmt.Errorf("%w: a provider is nil", redislock.ErrInvalid)
+	}
+	meter := c.meters.Meter(scope)
+	var errs []error
+	seconds := func(name, about string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram(name, metric.WithDescription(about), metric.WithUnit("s"),
+			metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 3600))
+		errs = append(errs, err)
+		return h
+	}
+	counter := func(name, about string) metric.Int64Counter {
+		n, err := meter.Int64Counter(name, metric.WithDescription(about))
+		errs = append(errs, err)
+		return n
+	}
+	held, err := meter.Int64UpDownCounter("redislock.held", metric.WithDescription("Leases held now."))
+	r := &recorder{
+		keyLabel:        c.keyLabel,
+		tracer:          c.tracers.Tracer(scope),
+		wait:            seconds("redislock.wait.duration", "How long acquires took."),
+		hold:            seconds("redislock.hold.duration", "How long leases were held."),
+		held:            held,
+		refused:         counter("redislock.refused", "Acquires that failed."),
+		lost:            counter("redislock.lost", "Leases that ended before Unlock."),
+		renewalFailures: counter("redislock.renewal.failures", "Renewals that got no answer."),
+	}
+	if err = errors.Join(append(errs, err)...); err != nil {
+		return nil, err
+	}
+	return r.record, nil
+}
+
+func (r *recorder) record(ctx context.Context, e redislock.Event) {
+	labels := []attribute.KeyValue{attribute.String("redislock.kind", string(e.Kind))}
+	if r.keyLabel != nil {
+		labels = append(labels, keyAttribute(r.keyLabel(e.Key)))
+	}
+	plain := metric.WithAttributes(labels...)
+	detailed := metric.WithAttributes(append(labels, outcome(e))...)
+
+	switch e.Type {
+	case redislock.EventAcquired, redislock.EventRefused:
+		r.wait.Record(ctx, e.Waited.Seconds(), detailed)
+		if e.Type == redislock.EventAcquired {
+			r.held.Add(ctx, 1, plain)
+		} else {
+			r.refused.Add(ctx, 1, detailed)
+		}
+		r.span(ctx, "redislock.acquire", e.Waited, e)
+	case redislock.EventReleased, redislock.EventLost, redislock.EventReleaseFailed:
+		r.hold.Record(ctx, e.Held.Seconds(), detailed)
+		r.held.Add(ctx, -1, plain)
+		if e.Type == redislock.EventLost {
+			r.lost.Add(ctx, 1, plain)
+		}
+		r.span(ctx, "redislock.hold", e.Held, e)
+	case redislock.EventRenewalFailed:
+		r.renewalFailures.Add(ctx, 1, plain)
+	}
+}
+
+// span records something that has just ended.
+func (r *recorder) span(ctx context.Context, name string, took time.Duration, e redislock.Event) {
+	now := time.Now()
+	_, span := r.tracer.Start(ctx, name, trace.WithTimestamp(now.Add(-took)),
+		trace.WithAttributes(attribute.String("redislock.kind", string(e.Kind)), keyAttribute(e.Key), outcome(e)))
+	if e.Err != nil && !errors.Is(e.Err, redislock.ErrLocked) { // a held lock is doing its job
+		span.SetStatus(codes.Error, e.Err.Error())
+	}
+	span.End(trace.WithTimestamp(now))
+}
+
+// keyAttribute makes text of a key, which may be any bytes: OTLP refuses a whole
+// batch for one string that is not UTF-8.
+func keyAttribute(key string) attribute.KeyValue {
+	return attribute.String("redislock.key", strings.ToValidUTF8(key, "\uFFFD"))
+}
+
+func outcome(e redislock.Event) attribute.KeyValue {
+	name := string(e.Type)
+	switch {
+	case e.Type != redislock.EventRefused:
+	case errors.Is(e.Err, redislock.ErrLocked):
+		name = "locked"
+	case errors.Is(e.Err, redislock.ErrUnavailable):
+		name = "unavailable"
+	}
+	return attribute.String("redislock.outcome", name)
+}

@@ -1,0 +1,128 @@
+package redislockotel_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/redislockotel"
+	"github.com/redislock/redislock/redislocktest"
+)
+
+func values(set attribute.Set) string {
+	var all []string
+	for _, kv := range set.ToSlice() {
+		all = append(all, kv.Value.AsString())
+	}
+	return strings.Join(all, " ")
+}
+
+// collect returns each series' sum, by its name and the values of its labels.
+func collect(t *testing.T, reader metric.Reader) map[string]float64 {
+	var data metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(t.Context(), &data))
+	sums := map[string]float64{}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		switch series := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, p := range series.DataPoints {
+				sums[m.Name+" "+values(p.Attributes)] = float64(p.Value)
+			}
+		case metricdata.Histogram[float64]:
+			for _, p := range series.DataPoints {
+				sums[m.Name+" "+values(p.Attributes)] = p.Sum
+			}
+		}
+	}
+	return sums
+}
+
+func work(d time.Duration) func(context.Context) error {
+	return func(context.Context) error {
+		time.Sleep(d)
+		return nil
+	}
+}
+
+func TestMetricsAndSpans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, spans := metric.NewManualReader(), tracetest.NewSpanRecorder()
+		tracers := trace.NewTracerProvider(trace.WithSpanProcessor(spans))
+		hook, err := redislockotel.NewHook(
+			redislockotel.WithMeterProvider(metric.NewMeterProvider(metric.WithReader(reader))), redislockotel.WithTracerProvider(tracers))
+		require.NoError(t, err)
+		l := redislocktest.New(t, redislock.WithHook(hook))
+		ctx, request := tracers.Tracer("test").Start(t.Context(), "request")
+
+		time.AfterFunc(3*time.Second, l.Hold("a"))
+		require.ErrorIs(t, l.Mutex("a").Do(ctx, time.Second, work(0)), redislock.ErrLocked)
+		require.NoError(t, l.Do(ctx, "a", work(4*time.Second)))
+		time.AfterFunc(5*time.Second, func() { l.Lose("b\xff") })
+		require.ErrorIs(t, l.Do(ctx, "b\xff", work(6*time.Second)), redislock.ErrLost)
+		_, err = l.Shared("c").TryLock(ctx)
+		require.NoError(t, err)
+
+		require.Equal(t, map[string]float64{
+			"redislock.wait.duration mutex locked":    1,
+			"redislock.wait.duration mutex acquired":  2,
+			"redislock.wait.duration shared acquired": 0,
+			"redislock.hold.duration mutex released":  4,
+			"redislock.hold.duration mutex lost":      5,
+			"redislock.refused mutex locked":          1,
+			"redislock.lost mutex":                    1,
+			"redislock.held mutex":                    0,
+			"redislock.held shared":                   1,
+		}, collect(t, reader))
+		var got []string
+		for _, s := range spans.Ended() {
+			require.Equal(t, request.SpanContext(), s.Parent())
+			got = append(got, fmt.Sprintf("%s %s %v %v", s.Name(), values(attribute.NewSet(s.Attributes()...)), s.EndTime().Sub(s.StartTime()), s.Status().Code))
+		}
+		require.Equal(t, []string{
+			"redislock.acquire a mutex locked 1s Unset",
+			"redislock.acquire a mutex acquired 2s Unset",
+			"redislock.hold a mutex released 4s Unset",
+			"redislock.acquire b\uFFFD mutex acquired 0s Unset",
+			"redislock.hold b\uFFFD mutex lost 5s Error",
+			"redislock.acquire c shared acquired 0s Unset",
+		}, got)
+
+		l.Down()
+		require.ErrorIs(t, l.Do(ctx, "d", work(0)), redislock.ErrUnavailable)
+		synctest.Wait()
+		after := collect(t, reader)
+		require.Positive(t, after["redislock.renewal.failures shared"])
+		require.EqualValues(t, 1, after["redislock.refused mutex unavailable"])
+		require.Zero(t, after["redislock.held shared"])
+	})
+}
+
+func TestKeyIsALabelWhenAsked(t *testing.T) {
+	reader := metric.NewManualReader()
+	hook, err := redislockotel.NewHook(
+		redislockotel.WithMeterProvider(metric.NewMeterProvider(metric.WithReader(reader))),
+		redislockotel.WithKeyLabel(func(key string) string { return strings.Split(key, ":")[0] }))
+	require.NoError(t, err)
+	l := redislocktest.New(t, redislock.WithHook(hook))
+	for _, key := range []string{"order:1", "order:2"} {
+		_, err := l.Mutex(key).TryLock(t.Context())
+		require.NoError(t, err)
+	}
+	require.EqualValues(t, 2, collect(t, reader)["redislock.held order mutex"])
+}
+
+func TestNilProviderIsInvalid(t *testing.T) {
+	_, err := redislockotel.NewHook(redislockotel.WithMeterProvider(nil))
+	require.ErrorIs(t, err, redislock.ErrInvalid)
+}
