@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A metric is the heading of a column.
@@ -20,6 +22,7 @@ const (
 	rate       metric = "locks/s"
 	medianWait metric = "median wait, ms"
 	tailWait   metric = "p99 wait, ms"
+	meanHold   metric = "hold, ms"
 	handOver   metric = "median, µs"
 	commands   metric = "commands per lock"
 	overlaps   metric = "overlaps"
@@ -43,7 +46,7 @@ func uncontended(l library) bool { return !l.quorumOnly && !l.waitsOnly }
 func contended(l library) bool   { return !l.quorumOnly }
 func onQuorum(l library) bool    { return l.quorum }
 
-var contentionColumns = []metric{rate, medianWait, tailWait, commands, overlaps, errored}
+var contentionColumns = []metric{rate, meanHold, medianWait, tailWait, commands, overlaps, errored}
 
 var workloads = []workload{
 	{"solo", "1 goroutine, free keys", 1, 0, []metric{rate, errored}, uncontended, freeKeys(1)},
@@ -183,7 +186,7 @@ func oneKey(clients, each int) func(library, []string) (figures, error) {
 		if err != nil {
 			return nil, err
 		}
-		var done, failed, inside, overlapped atomic.Int64
+		var done, failed, inside, overlapped, holds, held atomic.Int64
 		waits := make([][]time.Duration, clients*each)
 		w := newWindow()
 		var sent float64
@@ -207,7 +210,8 @@ func oneKey(clients, each int) func(library, []string) (figures, error) {
 				if inside.Add(1) > 1 {
 					overlapped.Add(1)
 				}
-				time.Sleep(time.Millisecond)
+				held.Add(int64(work(time.Millisecond)))
+				holds.Add(1)
 				inside.Add(-1)
 				if unlock() != nil {
 					failed.Add(1)
@@ -219,9 +223,19 @@ func oneKey(clients, each int) func(library, []string) (figures, error) {
 		return figures{
 			rate: float64(done.Load()) / length.Seconds(), commands: sent / float64(max(1, done.Load())),
 			medianWait: quantile(all, 0.5).Seconds() * 1e3, tailWait: quantile(all, 0.99).Seconds() * 1e3,
-			overlaps: float64(overlapped.Load()), errored: float64(failed.Load()),
+			meanHold: float64(held.Load()) / float64(holds.Load()) / 1e6, overlaps: float64(overlapped.Load()), errored: float64(failed.Load()),
 		}, err
 	}
+}
+
+// work holds a lock for d, and returns how long that really took.
+func work(d time.Duration) time.Duration {
+	began := time.Now()
+	for left := d - time.Since(began); left > 0; left = d - time.Since(began) {
+		timeout := unix.NsecToTimeval(left.Nanoseconds())
+		_, _ = unix.Select(0, nil, nil, nil, &timeout) // a signal may cut it short
+	}
+	return time.Since(began)
 }
 
 // commandsDuring asks the server how many commands clients sent, which leaves out
