@@ -41,6 +41,7 @@ var (
 	errUnreplicated = errors.New("too few replicas acknowledged")
 	errGone         = errors.New("the key no longer has this token")
 	errForced       = errors.New("ForceUnlock was called")
+	errSlipped      = errors.New("lost before the lease could begin")
 	errExpired      = errors.New("not renewed in time")
 	errMaxHold      = errors.New("held for longer than WithMaxHold allows")
 )

@@ -325,3 +325,39 @@ func TestCancellationAndUnlockRacesLeaveNothing(t *testing.T) {
 		e.empty()
 	})
 }
+
+func TestAcquireThatArrivesAfterUnlockIsCleanedUp(t *testing.T) {
+	eachKind(t, []string{"miniredis"}, func(e *env, kind maker) {
+		l, ls := e.warmLocker(redislock.WithTTL(time.Hour))
+		e.unlock(e.take(kind(l, "connect")))
+		ls[0].Delay(9 * time.Second) // past the read timeout, so it is sent again
+		a := start(e.ctx, kind(l, "k"), 0)
+		e.pending(a)
+		ls.heal()
+		e.unlock(e.granted(a))
+		e.eventually("the first request to arrive", func() bool { return e.copies("k") == 1 })
+		e.within(4*time.Second, func() { e.eventually("the clean-up", func() bool { return e.copies("k") == 0 }) })
+	})
+}
+
+func TestReleaseIsRetriedForAsLongAsAnExtendedHoldLasts(t *testing.T) {
+	on(t, []string{"miniredis"}, func(e *env) {
+		l, ls := e.linkedLocker()
+		lease := e.take(l.Mutex("k"))
+		require.NoError(e, lease.Extend(e.ctx, time.Hour))
+		ls.cut()
+		e.only(lease.Unlock(e.ctx), redislock.ErrUnavailable)
+		time.Sleep(5 * time.Minute)
+		ls.heal()
+		time.Sleep(2 * time.Second)
+		require.Empty(e, e.keys())
+	})
+}
+
+func TestScriptThatFailsHalfwayIsCleanedUp(t *testing.T) {
+	on(t, []string{"redis"}, func(e *env) {
+		require.NoError(e, e.rdb.Do(e.ctx, "acl", "setuser", "default", "-pexpire").Err())
+		e.only(e.locker().Reentrant("k").Do(e.ctx, 0, nothing), redislock.ErrUnavailable)
+		e.empty()
+	})
+}

@@ -54,9 +54,11 @@ func (t *tenure) askFence(ctx context.Context, record int64) (highest int64, err
 		r.Replicas = t.lock.cfg.replicas
 		votes, err := t.lock.locker.insist(ctx, h.key, whenCertain, true, func(p *poll) {
 			p.ask(r, func(_ int, reply batch.Reply) vote { return voteOf(reply) })
-		}, func(votes tally) bool { return votes.settled() || !h.valid() })
+		}, h.enough)
 		if votes.denied() {
-			h.renewed(votes, 0)
+			t.mu.Lock()
+			t.lose(h.key, errGone)
+			t.mu.Unlock()
 		}
 		mu.Lock()
 		defer mu.Unlock()

@@ -208,7 +208,7 @@ func (e *env) locker(opts ...redislock.Option) *redislock.Locker {
 // request is the one that runs.
 func (e *env) warmLocker(opts ...redislock.Option) (*redislock.Locker, links) {
 	for _, node := range e.nodes {
-		lease := e.take(e.lockerOn(node).Mutex("warm-up"))
+		lease := e.take(e.lockerOn(node).Reentrant("warm-up"))
 		require.NoError(e, lease.Extend(e.ctx, time.Minute))
 		e.unlock(lease)
 	}

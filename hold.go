@@ -2,6 +2,7 @@ package redislock
 
 import (
 	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -14,26 +15,28 @@ type hold struct {
 	tenure *tenure
 	key    string
 	token  string
-	found  bool   // it was taken elsewhere, so any node may have it
-	ticket string // its name in the queue, if it ever joined
+	ticket string // its name in the queue, if it ever asked to join
 
-	// Guarded by tenure.mu.
+	// Guarded by tenure.mu once it is adopted.
 	until   time.Time // the end of its validity
 	renewAt time.Time
 	alarm   alarm.Alarm
+	claimed bool // it was handed over, and does not have its whole TTL yet
 
+	found    bool // it was taken elsewhere, so any node may have it
+	released bool // guarded by mu, like traces
 	mu       sync.Mutex
 	traces   []trace // by node
-	released bool
 }
 
 // A trace is what a hold may have left on one node.
 type trace struct {
-	flying  int32    // acquires without an outcome yet
-	mayHold bool     // one was granted, or has an unknown outcome
-	mayWait bool     // it may be in the queue, and so be handed the lock
-	silent  bool     // the last one failed
-	then    []func() // run when flying reaches 0
+	flying   int32    // acquires without an outcome yet
+	mayHold  bool     // one was granted, or has an unknown outcome
+	mayWait  bool     // it may be in the queue, and so be handed the lock
+	silent   bool     // the last one failed
+	timedOut bool     // one may still be on its way
+	then     []func() // run when flying reaches 0
 }
 
 func (t *tenure) newHold(key, token string) *hold {
@@ -47,30 +50,69 @@ func (t *tenure) foundHold(key, token string) *hold {
 	return h
 }
 
-// acquire asks every node for the hold. With a waiter, a refusal queues it.
-func (h *hold) acquire(p *poll, w *waiter, stay bool) {
-	l := h.tenure.lock
-	try, order := "0", "fifo"
-	if stay {
-		try, h.ticket = w.nextTry(), w.ticket
+// successor is a hold with a new token that takes over h's place in the queue.
+func (h *hold) successor() *hold {
+	next := h.tenure.newHold(h.key, h.tenure.lock.newToken())
+	next.ticket = h.ticket
+	for i := range next.traces {
+		next.traces[i].mayWait = h.ticket != ""
 	}
+	return next
+}
+
+// A queueing is what a request for a hold does to its place in the queue.
+type queueing uint8
+
+const (
+	untouched queueing = iota
+	joins              // if it is refused
+	leaves
+)
+
+// lastTry is the number of a request that is not to be queued.
+const lastTry = "0"
+
+// acquire asks every node for the hold.
+func (h *hold) acquire(p *poll, try string) {
+	q := joins
+	if try == lastTry {
+		q = leaves
+	}
+	h.send(p, queueRequest(acquireScript, h.key, h.acquireArgs(try)...), q)
+}
+
+func (h *hold) acquireArgs(try string) []string {
+	l, order := h.tenure.lock, "fifo"
 	if l.locker.redlock {
 		order = "race" // the nodes' queues would disagree on who is first
 	}
-	r := queueRequest(acquireScript, h.key, h.token, millis(l.cfg.ttl), l.storedKind(), l.storedHolder(), w.ticket, try, order)
-	r.Replicas = l.cfg.replicas
+	return []string{h.token, millis(l.cfg.ttl), l.storedKind(), l.storedHolder(), h.ticket, try, order}
+}
 
+// grab asks for a mutex with a bare SET NX, which costs Redis a third of what a
+// script does. A key can be free while others wait, just after it has expired, so
+// a grant counts only if there is no queue.
+func (h *hold) grab(p *poll) {
+	l := h.tenure.lock
+	r := batch.NewSetNX(h.key, h.token, millis(l.cfg.ttl))
+	if !l.locker.redlock {
+		r.Probe = queueKey(h.key)
+	}
+	h.send(p, r, untouched)
+}
+
+func (h *hold) send(p *poll, r *batch.Request, q queueing) {
+	r.Replicas = h.tenure.lock.cfg.replicas
 	h.mu.Lock()
 	for i := range h.traces {
 		h.traces[i].flying++
 	}
 	h.mu.Unlock()
-	p.ask(r, func(node int, reply batch.Reply) vote { return h.landed(node, reply, stay) })
+	p.ask(r, func(node int, reply batch.Reply) vote { return h.landed(node, reply, q) })
 }
 
 // repair puts the token back on a node that lacks it, if the key is free there.
 func (h *hold) repair(node int) {
-	l := h.tenure.lock
 	h.mu.Lock()
 	skip := h.released || h.traces[node].flying > 0
 	if !skip {
@@ -80,25 +122,29 @@ func (h *hold) repair(node int) {
 	if skip {
 		return
 	}
-	l.locker.nodes[node].Send(&batch.Call{
-		Request: batch.NewRequest(acquireScript, []string{h.key}, h.token, millis(l.cfg.ttl), l.storedKind(), l.storedHolder(), "", "0", "race"),
-		Done:    func(reply batch.Reply) { h.landed(node, reply, false) },
+	h.tenure.lock.locker.nodes[node].Send(&batch.Call{
+		Request: batch.NewRequest(acquireScript, []string{h.key}, h.acquireArgs(lastTry)...),
+		Done:    func(reply batch.Reply) { h.landed(node, reply, untouched) },
 	})
 }
 
-// landed records what an acquire may have left on a node, and returns its vote.
-func (h *hold) landed(node int, reply batch.Reply, stay bool) vote {
+// landed records what a request may have left on a node, and returns its vote.
+func (h *hold) landed(node int, reply batch.Reply, q queueing) vote {
 	v := voteOf(reply)
 	h.mu.Lock()
 	t := &h.traces[node]
 	t.silent = reply.Err() != nil
 	switch {
 	case v.err == nil:
-		t.mayHold, t.mayWait = t.mayHold || v.n > 0, stay && v.n <= 0
+		t.mayHold = t.mayHold || v.n > 0
+		if q != untouched {
+			t.mayWait = q == joins && v.n <= 0
+		}
 	case errors.Is(v.err, errUnreplicated):
 		t.mayHold = true
 	case batch.MayHaveRun(v.err):
-		t.mayHold, t.mayWait = true, t.mayWait || stay
+		t.mayHold, t.mayWait = true, t.mayWait || q == joins
+		t.timedOut = t.timedOut || errors.Is(v.err, os.ErrDeadlineExceeded)
 	}
 	var then []func()
 	if t.flying--; t.flying == 0 {
@@ -107,6 +153,9 @@ func (h *hold) landed(node int, reply batch.Reply, stay bool) vote {
 	h.mu.Unlock()
 	for _, f := range then {
 		f()
+	}
+	if v.err == nil && reply.Found {
+		return vote{}
 	}
 	return v
 }

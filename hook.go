@@ -9,9 +9,10 @@ import (
 // A Hook is told what happens to locks; the library logs nothing itself. ctx has
 // the values of the context given to acquire, and may have ended.
 //
-// A Hook must be safe for concurrent use. An event that a call causes is delivered
-// before that call returns. The watchdog's events are delivered in order by
-// another goroutine, so a slow Hook delays no renewal.
+// A Hook must be safe for concurrent use. Losses and failed renewals may come
+// later, in order, from a goroutine of their own, so a slow Hook delays no renewal.
+// Other events come before the call that causes them returns. Close waits for the
+// Hook, so a Hook that closes the Locker should do so in a new goroutine.
 type Hook func(ctx context.Context, e Event)
 
 // An EventType says what happened.

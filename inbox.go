@@ -39,12 +39,9 @@ type waiter struct {
 	listening bool         // guarded by inbox.mu
 }
 
-// join returns a waiter, which gets messages if it is going to wait. That starts
-// before its first request, whose reply a message can overtake.
-func (in *inbox) join(waits bool) *waiter {
-	if !waits {
-		return &waiter{}
-	}
+// join returns a new waiter. Call it before the request that may queue the waiter,
+// whose reply a message can overtake.
+func (in *inbox) join() *waiter {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.tickets++

@@ -64,26 +64,27 @@ type sighting struct {
 
 // A survey is what the nodes have at a key.
 type survey struct {
-	votes   tally
-	waiting int
-	holds   map[string][]sighting // by token
+	nodes, silent int
+	waiting       int
+	holds         map[string][]sighting // by token
 }
+
+func (s *survey) quorum() int { return s.nodes/2 + 1 }
 
 // onMajority returns the sighting whose expiry ends the hold's majority.
 func (s *survey) onMajority(token string) (sighting, bool) {
 	seen := s.holds[token]
-	if len(seen) < s.votes.quorum() {
+	if len(seen) < s.quorum() {
 		return sighting{}, false
 	}
 	slices.SortFunc(seen, func(a, b sighting) int { return cmp.Compare(b.left, a.left) })
-	return seen[s.votes.quorum()-1], true
+	return seen[s.quorum()-1], true
 }
 
 // inDoubt reports whether the nodes that did not answer could complete a majority.
 func (s *survey) inDoubt() bool {
-	silent, quorum := s.votes.nodes-s.votes.yes, s.votes.quorum()
 	for _, seen := range s.holds {
-		if len(seen) < quorum && len(seen)+silent >= quorum {
+		if len(seen) < s.quorum() && len(seen)+s.silent >= s.quorum() {
 			return true
 		}
 	}
@@ -140,14 +141,15 @@ func (l *Locker) survey(ctx context.Context, key string, sure bool) (*survey, er
 	}, func(tally) bool {
 		mu.Lock()
 		defer mu.Unlock()
-		s = &survey{votes: tally{nodes: len(replies)}, holds: map[string][]sighting{}}
+		s = &survey{nodes: len(replies), holds: map[string][]sighting{}}
 		for _, reply := range replies {
-			if reply != nil {
-				s.votes.yes++
+			if reply == nil {
+				s.silent++
+			} else {
 				s.add(reply)
 			}
 		}
-		return s.votes.agreed() && (!sure || !s.inDoubt())
+		return s.nodes-s.silent >= s.quorum() && (!sure || !s.inDoubt())
 	})
 	return s, err
 }

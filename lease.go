@@ -76,7 +76,11 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	if err := checkTTL("ttl", ttl); err != nil {
 		return invalidf("%q: %v", l.Key(), err)
 	}
-	return l.whileHeld(ctx, func() error { return l.tenure.extend(ctx, min(ttl, longest)) })
+	t, cfg := l.tenure, l.tenure.lock.cfg
+	if ttl = min(ttl, longest); cfg.maxHold > 0 {
+		ttl = min(ttl, max(0, cfg.maxHold-time.Since(t.began))+cfg.ttl)
+	}
+	return l.whileHeld(ctx, func() error { return t.extend(ctx, ttl) })
 }
 
 // whileHeld calls f if the lease is held, and prefers the lease's error to f's.
@@ -98,8 +102,8 @@ func (l *Lease) whileHeld(ctx context.Context, f func() error) error {
 // cancelled context and after Close, and returns within 5 s.
 //
 // It returns ErrLost if the lease ended before this call, and ErrNotHeld if it
-// was already unlocked. On ErrUnavailable the work was still exclusive; the
-// release goes on in the background, and at worst the key expires.
+// was already unlocked. On ErrUnavailable the lease was valid as far as this process
+// knew; the release goes on in the background, and at worst the key expires.
 func (l *Lease) Unlock(_ context.Context) error {
 	t := l.tenure
 	t.mu.Lock()

@@ -111,7 +111,7 @@ func (l *Lock) owner() string {
 }
 
 // TryLock takes the lock if that needs no waiting, and otherwise returns ErrLocked.
-// It does not go ahead of those who wait.
+// Except on a Redlock, it does not go ahead of those who wait.
 func (l *Lock) TryLock(ctx context.Context) (*Lease, error) { return l.Lock(ctx, 0) }
 
 // Lock takes the lock, queueing for it for at most wait, after which it returns

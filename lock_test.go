@@ -164,7 +164,7 @@ func TestCancelledContextSendsNothing(t *testing.T) {
 		err := l.Do(ctx, "k", func(context.Context) error { return errors.New("ran") })
 		require.ErrorIs(e, err, context.Canceled)
 		require.NotErrorIs(e, err, redislock.ErrUnavailable)
-		require.Zero(e, ls[0].Scripts())
+		require.Zero(e, ls[0].Requests())
 	})
 }
 

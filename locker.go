@@ -25,11 +25,12 @@ type Locker struct {
 	redlock bool
 	cfg     *config
 
-	clock    alarm.Clock
-	work     work.Group // what Close waits for
-	inbox    inbox
-	notices  notices
-	retrying atomic.Int64 // releases waiting to be tried again
+	clock      alarm.Clock
+	work       work.Group // what Close waits for
+	inbox      inbox
+	notices    notices
+	contention contention
+	retrying   []atomic.Int64 // by node, the releases waiting to be tried again
 
 	mu      sync.Mutex
 	tenures map[*tenure]struct{} // held or being acquired; nil once closed
@@ -43,7 +44,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Locker, error) {
 }
 
 func newLocker(clients []redis.UniversalClient, redlock bool, opts []Option) (*Locker, error) {
-	l := &Locker{redlock: redlock, tenures: map[*tenure]struct{}{}}
+	l := &Locker{redlock: redlock, retrying: make([]atomic.Int64, len(clients)), tenures: map[*tenure]struct{}{}}
 	l.inbox = inbox{locker: l, id: uuid.NewString(), waiters: map[string]*waiter{}}
 	for i, client := range clients {
 		node, err := batch.NewNode(client, &l.work)
@@ -102,6 +103,7 @@ func (l *Locker) Close() error {
 		node.Close()
 	}
 	l.work.Wait(releaseLimit)
+	l.clock.Rest()
 	return nil
 }
 

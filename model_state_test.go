@@ -114,11 +114,19 @@ func (m *keyModel) serve(own string) bool {
 	return true
 }
 
+// yields reports whether c is a reader and the first live waiter is not.
+func (m *keyModel) yields(c modelCaller) bool {
+	for len(m.queue) > 0 && !m.queue[0].end.After(m.now) {
+		m.queue = m.queue[1:]
+	}
+	return c.kind == "shared" && len(m.queue) > 0 && m.queue[0].kind != "shared"
+}
+
 // acquire reports whether c holds the key, and if not whether it is next.
 func (m *keyModel) acquire(c modelCaller, try int) (granted, next bool) {
 	if granted = m.has(c.token); !granted {
 		reenters := strings.HasPrefix(c.kind, "reentrant:") && len(m.holds) > 0 && m.kind == c.kind
-		next = m.drop(c.handedToken()) || reenters || !c.fifo || m.serve(c.ticket)
+		next = m.drop(c.handedToken()) || reenters || c.fifo && m.serve(c.ticket) || !c.fifo && !m.yields(c)
 		granted = next && m.admits(c.kind)
 	}
 	if granted {

@@ -103,3 +103,13 @@ func TestMultiDoesNotPayForItsWaitAndRetakesAKeyLostMeanwhile(t *testing.T) {
 		e.within(9898*time.Millisecond, func() { e.lost(lease) })
 	})
 }
+
+func TestMultiGivesUpOnATTLTooShortForItsLink(t *testing.T) {
+	on(t, []string{"miniredis"}, func(e *env) {
+		l, ls := e.warmLocker(redislock.WithTTL(time.Second))
+		ls[0].Delay(300 * time.Millisecond)
+		e.within(20*time.Second, func() {
+			e.only(l.Multi([]string{"a", "b", "c"}).Do(e.ctx, redislock.Forever, nothing), redislock.ErrUnavailable)
+		})
+	})
+}

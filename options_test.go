@@ -67,7 +67,7 @@ func TestBadInputIsNamedAndNothingIsSent(t *testing.T) {
 		invalid(l.ForceUnlock(e.ctx, ""), "key is empty")
 		_, err := l.Resume(e.ctx, "k", " ")
 		invalid(err, "token is empty")
-		require.Zero(e, ls[0].Scripts())
+		require.Zero(e, ls[0].Requests())
 		invalid(e.take(l.Mutex("k")).Extend(e.ctx, 0), "ttl")
 	})
 }

@@ -3,7 +3,6 @@ package redislock_test
 import (
 	"context"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -40,10 +39,10 @@ func TestHandOverNeedsNoRoundTripAndIsThenExtended(t *testing.T) {
 		l, ls := e.warmLocker()
 		waiter := e.enqueue(e.ctx, "k", kind(l, "k"))
 		time.Sleep(1500 * time.Millisecond)
-		sent := ls[0].Scripts()
+		sent := ls[0].Requests()
 		e.unlock(lease)
 		next := e.granted(waiter)
-		require.Equal(e, sent, ls[0].Scripts())
+		require.Equal(e, sent, ls[0].Requests())
 		require.Less(e, time.Until(next.Until()), e.rdb.PTTL(e.ctx, "k").Val())
 		time.Sleep(101 * time.Millisecond)
 		require.Greater(e, time.Until(next.Until()), 29*time.Second)
@@ -156,7 +155,7 @@ func TestWaiterIsQuietAndSubscribedOnlyWhileItWaits(t *testing.T) {
 			e.only(e.failure(waiter), redislock.ErrLocked)
 		}
 		perSecond := map[int]int{1: 5, 5: 7}[len(ls)] // a Redlock's waiters add jitter
-		require.LessOrEqual(e, ls[0].Scripts(), 2*5*perSecond)
+		require.LessOrEqual(e, ls[0].Requests(), 2*5*perSecond)
 		e.unlock(leases...)
 		time.Sleep(2 * time.Second)
 		require.Zero(e, channels())
@@ -189,7 +188,7 @@ func (pipelineSizes) DialHook(next redis.DialHook) redis.DialHook          { ret
 func (pipelineSizes) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
 func (p pipelineSizes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if strings.HasPrefix(cmds[0].Name(), "eval") {
+		if cmds[0].Name() == "set" {
 			p <- len(cmds)
 		}
 		return next(ctx, cmds)
@@ -213,6 +212,31 @@ func TestConcurrentRequestsSharePipelines(t *testing.T) {
 		for _, a := range attempts {
 			e.granted(a)
 		}
-		require.Greater(e, receive(e, sizes), 90)
+		require.LessOrEqual(e, len(sizes), 6, "pipelines for 101 locks")
+	})
+}
+
+func TestNewcomerDoesNotJumpTheQueueWhenTheKeyExpires(t *testing.T) {
+	on(t, single, func(e *env) {
+		e.rdb.Set(e.ctx, "k", "theirs", time.Hour)
+		l, ls := e.linkedLocker()
+		waiter := e.enqueue(e.ctx, "k", l.Mutex("k"))
+		ls.stall() // or its own heartbeat might find the key free
+		e.remove("k")
+		e.refused(e.locker().Mutex("k"))
+		ls.heal()
+		e.unlock(e.granted(waiter))
+		e.empty()
+	})
+}
+
+func TestCloseJustAfterAHandOverLeavesTheWholeTTL(t *testing.T) {
+	on(t, single, func(e *env) {
+		lease, l := e.take(e.locker().Mutex("k")), e.locker(redislock.WithTTL(time.Hour))
+		waiter := e.enqueue(e.ctx, "k", l.Mutex("k"))
+		e.unlock(lease)
+		e.granted(waiter)
+		require.NoError(e, l.Close())
+		require.Greater(e, e.rdb.PTTL(e.ctx, "k").Val(), 59*time.Minute)
 	})
 }

@@ -1,6 +1,7 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -31,16 +32,16 @@ func voteOf(r batch.Reply) vote {
 // A tally is the votes on one request. One server is a quorum of one.
 type tally struct {
 	sent                   time.Time // no node saw the request before this
-	nodes, yes, no, failed int
+	nodes, yes, no, failed int32
+	lasting                int32 // of the failures, those that retrying will not cure
 	high, low              int64 // the extreme replies
-	cause                  error // why nodes failed
-	lasting                int   // failures that retrying will not cure
+	cause, lastingCause    error
 }
 
-func (t tally) quorum() int { return t.nodes/2 + 1 }
+func (t tally) quorum() int32 { return t.nodes/2 + 1 }
 
 // blocks reports whether that many nodes leave the rest short of a majority.
-func (t tally) blocks(nodes int) bool { return t.nodes-nodes < t.quorum() }
+func (t tally) blocks(nodes int32) bool { return t.nodes-nodes < t.quorum() }
 
 func (t tally) agreed() bool   { return t.yes >= t.quorum() }
 func (t tally) denied() bool   { return t.blocks(t.no) }
@@ -50,9 +51,11 @@ func (t tally) complete() bool { return t.yes+t.no+t.failed == t.nodes }
 
 // failure says why there was no majority.
 func (t tally) failure() error {
-	cause := t.cause
-	if cause == nil {
-		cause = errNoAnswer
+	cause := cmp.Or(t.cause, errNoAnswer)
+	if t.blocks(t.lasting) {
+		cause = t.lastingCause
+	} else if t.lasting > 0 { // worth seeing, but no reason to give up
+		cause = fmt.Errorf("%w (and on a minority: %s)", cause, t.lastingCause.Error())
 	}
 	if t.nodes == 1 {
 		return cause
@@ -74,21 +77,27 @@ const (
 type poll struct {
 	locker  *Locker
 	closing closing
-	decide  func(tally) // called once; must not block
+	decide  func() // called once; must not block
+	limit   time.Duration
 	calls   []batch.Call
 	alarm   alarm.Alarm
 
 	mu        sync.Mutex
 	tally     tally
-	deadline  time.Time
 	decided   bool
 	lingering bool
 	ifAgreed  []func()
 }
 
-func (l *Locker) newPoll(c closing, limit time.Duration, decide func(tally)) *poll {
-	now := time.Now()
-	return &poll{locker: l, closing: c, decide: decide, deadline: now.Add(limit), tally: tally{sent: now, nodes: len(l.nodes)}}
+func (l *Locker) newPoll(c closing, limit time.Duration, decide func()) *poll {
+	return &poll{locker: l, closing: c, decide: decide, limit: limit, tally: tally{sent: time.Now(), nodes: int32(len(l.nodes))}}
+}
+
+// votes returns the tally so far. Votes that come after the decision still count.
+func (p *poll) votes() tally {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tally
 }
 
 // ask sends r to every node, and counts the vote that read makes of each reply.
@@ -105,7 +114,7 @@ func (p *poll) ask(r *batch.Request, read func(node int, r batch.Reply) vote) {
 }
 
 // open starts the time limit. It comes before the first count.
-func (p *poll) open() { p.locker.clock.Set(&p.alarm, p.deadline, p) }
+func (p *poll) open() { p.locker.clock.Set(&p.alarm, p.tally.sent.Add(p.limit), p) }
 
 func (p *poll) count(v vote) {
 	p.mu.Lock()
@@ -115,7 +124,7 @@ func (p *poll) count(v vote) {
 		t.failed++
 		if !batch.Passing(v.err) {
 			t.lasting++
-			t.cause = v.err
+			t.lastingCause = v.err
 		} else if t.cause == nil {
 			t.cause = v.err
 		}
@@ -134,16 +143,15 @@ func (p *poll) count(v vote) {
 	} else if !p.lingering && (p.decided || t.answered() && p.closing != whenCertain) {
 		p.lingering = true
 		now := time.Now()
-		p.locker.clock.Set(&p.alarm, earlier(p.deadline, now.Add(max(grace, now.Sub(t.sent)))), p)
+		p.locker.clock.Set(&p.alarm, earlier(t.sent.Add(p.limit), now.Add(max(grace, now.Sub(t.sent)))), p)
 	}
 	var due []func()
 	if t.agreed() {
 		due, p.ifAgreed = p.ifAgreed, nil
 	}
-	result := *t
 	p.mu.Unlock()
 	if decide {
-		p.decide(result)
+		p.decide()
 	}
 	for _, f := range due {
 		f()
@@ -160,12 +168,12 @@ func (p *poll) onAgreement(f func()) {
 // Ring ends the poll with the votes it has.
 func (p *poll) Ring() {
 	p.mu.Lock()
-	decide, result := !p.decided, p.tally
+	decide := !p.decided
 	p.decided, p.lingering = true, true
 	p.locker.clock.Clear(&p.alarm)
 	p.mu.Unlock()
 	if decide {
-		p.decide(result)
+		p.decide()
 	}
 	for i := range p.calls {
 		p.calls[i].Withdraw()
@@ -174,15 +182,15 @@ func (p *poll) Ring() {
 
 // await starts a poll and waits for its tally. It reports false if ctx ended first.
 func (l *Locker) await(ctx context.Context, c closing, limit time.Duration, start func(*poll)) (tally, bool) {
-	result := make(chan tally, 1)
-	p := l.newPoll(c, limit, func(t tally) { result <- t })
+	decided := make(chan struct{})
+	p := l.newPoll(c, limit, func() { close(decided) })
 	start(p)
 	select {
-	case t := <-result:
-		return t, true
+	case <-decided:
+		return p.votes(), true
 	case <-ctx.Done():
 		p.Ring()
-		return <-result, false
+		return p.votes(), false
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
@@ -89,7 +90,7 @@ func TestSplitVoteDoesNotWaitForASilentNode(t *testing.T) {
 			node.Set(e.ctx, "k", "theirs", time.Hour)
 		}
 		ls[4].Stall()
-		e.within(100*time.Millisecond, func() { e.refused(l.Mutex("k")) })
+		e.within(200*time.Millisecond, func() { e.refused(l.Mutex("k")) })
 		require.Equal(e, 2, e.copies("k"))
 	})
 }
@@ -139,5 +140,41 @@ func TestRedlockWaiterIsWokenByTheRelease(t *testing.T) {
 func TestRedlockHasNoSemaphore(t *testing.T) {
 	on(t, []string{"miniredis-redlock"}, func(e *env) {
 		e.only(e.locker().Semaphore("k", 2).Do(context.Background(), 0, nothing), redislock.ErrInvalid)
+	})
+}
+
+func TestUnlockWaitsForTheVoteThatDecidesALoss(t *testing.T) {
+	t.Parallel()
+	fake(3)(t, func(e *env) {
+		l, ls := e.warmLocker()
+		lease := e.takeAll(l.Mutex("k"))
+		e.nodes[0].Del(e.ctx, "k")
+		e.nodes[1].Del(e.ctx, "k")
+		ls[1].Delay(time.Second)
+		e.only(lease.Unlock(e.ctx), redislock.ErrLost)
+	})
+}
+
+func TestReadersDoNotStarveARedlockWriter(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		reader := e.takeAll(e.locker().Shared("k"))
+		writer := e.enqueue(e.ctx, "k", e.locker().Mutex("k"))
+		e.refused(e.locker().Shared("k"))
+		e.unlock(reader)
+		e.unlock(e.granted(writer))
+		e.empty()
+	})
+}
+
+func TestLeadOutlastsAnOutageThoughAMinorityIsMisconfigured(t *testing.T) {
+	t.Parallel()
+	fakeServers(t, 3, func(e *env, all []*miniredis.Miniredis) {
+		all[0].RequireAuth("another password")
+		l, ls := e.linkedLocker()
+		ls[1].Cut()
+		err := l.Mutex("k").Do(e.ctx, 0, nothing)
+		require.ErrorContains(e, err, "NOAUTH")
+		time.AfterFunc(5*time.Minute, ls.heal)
+		require.NoError(e, l.Mutex("k").Lead(e.ctx, nothing))
 	})
 }

@@ -56,7 +56,7 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 		switch {
 		case !lock.nestsIn(t.lock):
 			return nil, keyError(ErrDeadlock, key, nil)
-		case ctx.Err() != nil && l.open > 0:
+		case ctx.Err() != nil && l.open > 0 && lock.kind != KindShared:
 			return nil, keyError(ErrLocked, key, ctx.Err())
 		case ctx.Err() != nil:
 			return nil, stoppedError(key, ctx.Err())

@@ -44,7 +44,7 @@ func (o *outage) endure(t tally, patient bool) bool {
 	if o.failures == 0 {
 		o.since = t.sent
 	}
-	if o.failures == 0 || t.cause != nil {
+	if o.failures == 0 || t.failed > 0 {
 		o.cause = t.failure()
 	}
 	o.failures++

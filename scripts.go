@@ -47,10 +47,11 @@ func millis(d time.Duration) string {
 
 // queueRequest is a request that names a lock's queue too, where Redis allows it.
 func queueRequest(s *batch.Script, key string, args ...string) *batch.Request {
-	keys := []string{key, slot.Beside(key, "redislock:queue"), slot.Beside(key, "redislock:waiters")}
+	keys := []string{key, queueKey(key), slot.Beside(key, "redislock:waiters")}
 	r := batch.NewRequest(s, keys, args...)
 	r.Fallback = true
 	return r
 }
 
+func queueKey(key string) string { return slot.Beside(key, "redislock:queue") }
 func fenceKey(key string) string { return slot.Beside(key, "redislock:fence") }

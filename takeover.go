@@ -47,7 +47,7 @@ func (t *tenure) revoke(key string, s *survey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, h := range t.holds {
-		if h.key == key && s.holds[h.token] != nil && !t.stopped {
+		if h.key == key && s.holds[h.token] != nil {
 			t.lose(key, errForced)
 		}
 	}

@@ -3,6 +3,7 @@ package redislock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -83,21 +84,33 @@ func (t *tenure) status(now time.Time) error {
 
 // lose ends t for good. The caller holds mu.
 func (t *tenure) lose(key string, cause error) {
-	if t.lost != nil {
+	if released := t.root.unlocked && t.root.open == 0; released || t.lost != nil {
+		return
+	}
+	if t.began.IsZero() {
+		t.lost = keyError(ErrUnavailable, key, fmt.Errorf("%w: %w", errSlipped, cause))
+		t.end(t.lost)
 		return
 	}
 	t.lost = keyError(ErrLost, key, cause)
 	t.end(t.lost)
-	if !t.began.IsZero() {
-		t.post(EventLost, t.lost)
-	}
+	t.post(EventLost, t.lost)
 }
 
 func (t *tenure) close() {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	var claimed []*hold
+	for _, h := range t.holds {
+		if h.claimed && !t.stopped && !t.began.IsZero() {
+			claimed = append(claimed, h)
+		}
+	}
 	t.closed = true
 	t.end(t.closedError())
+	t.mu.Unlock()
+	for _, h := range claimed {
+		h.renewInBackground(releaseLimit) // its work may need the whole TTL to stop
+	}
 }
 
 // end tells every lease, and stops renewal. The caller holds mu.
@@ -146,11 +159,11 @@ func (t *tenure) release(lost error) error {
 	l := t.lock.locker
 	held := time.Since(t.began)
 	err := t.each(func(h *hold) error {
-		votes, _ := l.await(context.Background(), whenLikely, releaseLimit, func(p *poll) { h.release(p, t.lock.cfg.minHold-held) })
+		votes, _ := l.await(context.Background(), whenCertain, releaseLimit, func(p *poll) { h.release(p, t.lock.cfg.minHold-held) })
 		switch {
 		case votes.denied():
 			return keyError(ErrLost, h.key, errGone)
-		case votes.answered():
+		case votes.agreed():
 			return nil
 		default:
 			return keyError(ErrUnavailable, h.key, votes.failure())

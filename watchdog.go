@@ -67,8 +67,15 @@ func (h *hold) Ring() {
 	h.watch()
 	t.mu.Unlock()
 	if due {
-		h.renew(t.lock.locker.newPoll(whenCertain, min(left, outageLimit), func(votes tally) { h.renewed(votes, cfg.ttl) }), cfg.ttl)
+		h.renewInBackground(min(left, outageLimit))
 	}
+}
+
+func (h *hold) renewInBackground(limit time.Duration) {
+	l := h.tenure.lock
+	var p *poll
+	p = l.locker.newPoll(whenCertain, limit, func() { h.renewed(p.votes(), l.cfg.ttl) })
+	h.renew(p, l.cfg.ttl)
 }
 
 func retryPause(cfg *config) time.Duration { return min(cfg.renewInterval()/4, maxBackoff) }
@@ -97,6 +104,9 @@ func (h *hold) valid() bool {
 	return !h.tenure.stopped && time.Now().Before(h.end())
 }
 
+// enough reports whether there is no point in asking about h again.
+func (h *hold) enough(votes tally) bool { return votes.settled() || !h.valid() }
+
 // renewed applies the outcome of a renewal.
 func (h *hold) renewed(votes tally, ttl time.Duration) {
 	t, cfg := h.tenure, h.tenure.lock.cfg
@@ -116,7 +126,7 @@ func (h *hold) renewed(votes tally, ttl time.Duration) {
 			h.until = until
 		}
 		if ttl >= cfg.ttl {
-			h.renewAt = votes.sent.Add(cfg.renewInterval())
+			h.renewAt, h.claimed = votes.sent.Add(cfg.renewInterval()), false
 		}
 	default:
 		t.trouble = votes.failure()
@@ -131,7 +141,7 @@ func (h *hold) renewed(votes tally, ttl time.Duration) {
 // extend renews every hold now, and waits for the outcome.
 func (t *tenure) extend(ctx context.Context, ttl time.Duration) error {
 	return t.each(func(h *hold) error {
-		votes, err := t.lock.locker.insist(ctx, h.key, whenCertain, false, func(p *poll) { h.renew(p, ttl) }, tally.settled)
+		votes, err := t.lock.locker.insist(ctx, h.key, whenCertain, false, func(p *poll) { h.renew(p, ttl) }, h.enough)
 		if err == nil {
 			h.renewed(votes, ttl)
 		}

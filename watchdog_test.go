@@ -36,7 +36,7 @@ func TestRenewalRunsAtItsInterval(t *testing.T) {
 			time.Sleep(61 * time.Second)
 			e.unlock(lease)
 			time.Sleep(time.Hour)
-			require.Equal(e, 1+renewals+1, ls[0].Scripts())
+			require.Equal(e, 1+renewals+1, ls[0].Requests())
 		}
 	})
 }
@@ -129,13 +129,13 @@ func TestMaxHoldEndsAStuckHolder(t *testing.T) {
 	on(t, fakes, func(e *env) {
 		began := time.Now()
 		lease := e.take(e.locker().Mutex("k", redislock.WithMaxHold(95*time.Second)))
-		require.NoError(e, lease.Extend(e.ctx, 100*time.Second))
+		require.NoError(e, lease.Extend(e.ctx, redislock.Forever))
 		require.Equal(e, began.Add(95*time.Second), lease.Until())
 		e.lost(lease)
 		require.Equal(e, 95*time.Second, time.Since(began))
 		require.ErrorContains(e, lease.Err(), "WithMaxHold")
 		e.refused(e.locker().Mutex("k")) // the work may still be running
-		e.granted(start(e.ctx, e.locker().Mutex("k"), 30*time.Second))
+		e.granted(start(e.ctx, e.locker().Mutex("k"), 31*time.Second))
 	})
 }
 

@@ -29,7 +29,6 @@ type library struct {
 	renews, quorum bool
 	waitsOnly      bool // it differs from another entry only when it has to wait
 	quorumOnly     bool
-	sendsSet       bool // SET is a command that it sends, not one that its scripts call
 }
 
 const (
@@ -42,20 +41,24 @@ var quickRetry = redsync.WithRetryDelay(time.Millisecond)
 
 var libraries = []library{
 	{name: ours, family: ours, connect: connectOurs, renews: true, quorum: true},
-	{name: "redsync", family: "redsync", connect: connectRedsync(), quorum: true, sendsSet: true},
-	{name: "redsync 1 ms", family: "redsync", connect: connectRedsync(quickRetry), waitsOnly: true, sendsSet: true},
-	{name: failFast, family: "redsync", connect: connectRedsync(redsync.WithFailFast(true)), quorum: true, quorumOnly: true, sendsSet: true},
+	{name: "redsync", family: "redsync", connect: connectRedsync(), quorum: true},
+	{name: "redsync 1 ms", family: "redsync", connect: connectRedsync(quickRetry), waitsOnly: true},
+	{name: failFast, family: "redsync", connect: connectRedsync(redsync.WithFailFast(true)), quorum: true, quorumOnly: true},
 	// bsm does not wait by default; 100 ms is the back-off in its example.
 	{name: "bsm", family: "bsm", connect: connectBSM(100 * time.Millisecond)},
 	{name: "bsm 1 ms", family: "bsm", connect: connectBSM(time.Millisecond), waitsOnly: true},
 	{name: "rueidislock", family: "rueidislock", connect: connectRueidis(rueidislock.LockerOption{}), renews: true},
 	{name: "rueidislock 1 key", family: "rueidislock", connect: connectRueidis(rueidislock.LockerOption{KeyMajority: 1, NoLoopTracking: true}), renews: true},
-	{name: floor, family: floor, connect: connectFloor, sendsSet: true},
+	{name: floor, family: floor, connect: connectFloor},
 }
 
 func clients(addrs []string) (all []redis.UniversalClient) {
 	for _, addr := range addrs {
-		all = append(all, redis.NewClient(&redis.Options{Addr: addr}))
+		client := redis.NewClient(&redis.Options{Addr: addr})
+		if counter != nil {
+			client.AddHook(counter)
+		}
+		all = append(all, client)
 	}
 	return all
 }

@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,13 +63,13 @@ const (
 	warmUp = 300 * time.Millisecond
 )
 
-// callers runs n goroutines, each with a context that can be cancelled. It has a
-// deadline too, or bsm would pay for making one.
-func callers(n int, f func(ctx context.Context, i int)) {
+// callers runs n goroutines, each with a context that ends some time after the
+// trial should, so that a caller which a library never wakes counts as an error.
+func callers(n int, overtime time.Duration, f func(ctx context.Context, i int)) {
 	var wg sync.WaitGroup
 	for i := range n {
 		wg.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+			ctx, cancel := context.WithTimeout(context.Background(), warmUp+*length+overtime)
 			defer cancel()
 			f(ctx, i)
 		})
@@ -108,7 +107,7 @@ func freeKeys(n int) func(library, []string) (figures, error) {
 		}
 		var done, failed atomic.Int64
 		w, peak := newWindow(), watchGoroutines()
-		callers(n, func(ctx context.Context, caller int) {
+		callers(n, 5*time.Second, func(ctx context.Context, caller int) {
 			prefix := "order:" + strconv.Itoa(caller) + ":"
 			for i := 0; w.open(); i++ {
 				unlock, err := lock(ctx, prefix+strconv.Itoa(i))
@@ -139,7 +138,7 @@ func handoff(lib library, addrs []string) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+	ctx, cancel := context.WithTimeout(context.Background(), *length+time.Minute)
 	defer cancel()
 	type grant struct {
 		unlock func() error
@@ -182,6 +181,7 @@ func spin(d time.Duration) {
 
 func oneKey(clients, each int) func(library, []string) (figures, error) {
 	return func(lib library, addrs []string) (figures, error) {
+		counter = &plainCommands{}
 		locks, err := connectMany(lib, addrs, clients)
 		if err != nil {
 			return nil, err
@@ -191,8 +191,8 @@ func oneKey(clients, each int) func(library, []string) (figures, error) {
 		w := newWindow()
 		var sent float64
 		var counting sync.WaitGroup
-		counting.Go(func() { sent, err = commandsDuring(w, lib, addrs) })
-		callers(clients*each, func(ctx context.Context, i int) {
+		counting.Go(func() { sent, err = commandsDuring(w, addrs) })
+		callers(clients*each, time.Minute, func(ctx context.Context, i int) {
 			for w.open() {
 				asked := time.Now()
 				unlock, err := locks[i%clients](ctx, "hot")
@@ -228,7 +228,9 @@ func oneKey(clients, each int) func(library, []string) (figures, error) {
 	}
 }
 
-// work holds a lock for d, and returns how long that really took.
+// work holds a lock for d, and returns how long that really took. time.Sleep would
+// not do: network traffic in this process makes it run up to a millisecond over, so
+// libraries would hold for different times.
 func work(d time.Duration) time.Duration {
 	began := time.Now()
 	for left := d - time.Since(began); left > 0; left = d - time.Since(began) {
@@ -238,43 +240,17 @@ func work(d time.Duration) time.Duration {
 	return time.Since(began)
 }
 
-// commandsDuring asks the server how many commands clients sent, which leaves out
-// those that scripts call.
-func commandsDuring(w window, lib library, addrs []string) (float64, error) {
-	ctx, admin := context.Background(), clients(addrs)[0]
-	time.Sleep(time.Until(w.from))
-	if err := admin.ConfigResetStat(ctx).Err(); err != nil {
-		return 0, err
-	}
-	time.Sleep(time.Until(w.to))
-	stats, err := admin.Info(ctx, "commandstats").Result()
-	var total float64
-	for line := range strings.Lines(stats) {
-		name, rest, _ := strings.Cut(strings.TrimPrefix(line, "cmdstat_"), ":calls=")
-		name, _, _ = strings.Cut(name, "|")
-		if slices.Contains([]string{"evalsha", "eval", "subscribe", "unsubscribe", "ping", "hello", "client"}, name) || name == "set" && lib.sendsSet {
-			calls, _, _ := strings.Cut(rest, ",")
-			n, err := strconv.ParseFloat(calls, 64)
-			if err != nil {
-				return 0, err
-			}
-			total += n
-		}
-	}
-	return total, err
-}
-
 func holdMany(lib library, addrs []string) (figures, error) {
 	const locks, takers, ttl = 50_000, 50, 6 * time.Second
 	lock, err := lib.connect(addrs, ttl)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
 	unlocks, errs := make([]func() error, locks), make([]error, takers)
 	before := heapInUse()
-	callers(takers, func(_ context.Context, taker int) {
+	callers(takers, 0, func(_ context.Context, taker int) {
 		for i := taker; i < locks && errs[taker] == nil; i += takers {
 			unlocks[i], errs[taker] = lock(ctx, "order:"+strconv.Itoa(i))
 		}
@@ -286,7 +262,7 @@ func holdMany(lib library, addrs []string) (figures, error) {
 	time.Sleep(ttl + ttl/3)
 	f := figures{goroutines: peak(), heapBytes: (heapInUse() - before) / locks}
 	var failed atomic.Int64
-	callers(takers, func(_ context.Context, taker int) {
+	callers(takers, 0, func(_ context.Context, taker int) {
 		for i := taker; i < locks; i += takers {
 			if unlocks[i]() != nil {
 				failed.Add(1)

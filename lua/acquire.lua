@@ -8,15 +8,6 @@
 --          the ms until the key expires.
 -- Repeated it finds its own token or place, and prolongs it.
 
--- A free mutex that nobody waits for skips everything below. A full server
--- refuses the SET even where the token already holds the key, hence pcall.
-if ARGV[3] == 'mutex' and not (KEYS[2] and redis.call('EXISTS', KEYS[2]) == 1) then
-  local set = redis.pcall('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
-  if set and set.ok then
-    return 1
-  end
-end
-
 --#include holds.lua
 --#include admit.lua
 --#include queue.lua
@@ -34,7 +25,15 @@ if not granted then
     sweep()
     reenters = held
   end
-  first = claimed or reenters or not fifo or serve(ticket)
+  if claimed or reenters then
+    first = true
+  elseif fifo then
+    first = serve(ticket)
+  else
+    -- Only readers yield, since a stream of them would keep a writer out for ever.
+    local _, _, _, _, _, waiting = head()
+    first = kind ~= 'shared' or not waiting or waiting == 'shared'
+  end
   granted = first and admits(kind)
   if granted then
     put(token, kind, holder, ttl)

@@ -58,6 +58,16 @@ func (c *Clock) Clear(a *Alarm) {
 	}
 }
 
+// Rest stops the timer if no alarm is set, so that nothing refers to the Clock.
+func (c *Clock) Rest() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.alarms) == 0 && c.timer != nil {
+		c.timer.Stop()
+		c.armed = time.Time{}
+	}
+}
+
 func (c *Clock) arm(at time.Time) {
 	if c.ringing || !c.armed.IsZero() && !at.Before(c.armed) {
 		return

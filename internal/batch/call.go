@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -17,16 +18,18 @@ func NewScript(source string) *Script {
 	return &Script{source: source, hash: redis.NewScript(source).Hash()}
 }
 
-// A Request is a script with its keys and arguments. It may be sent to many
-// nodes, and must not change once sent.
+// A Request is a script with its keys and arguments, or a SET NX. It may be sent
+// to many nodes, and must not change once sent.
 type Request struct {
 	// Replicas is how many replicas must acknowledge what the script wrote.
 	Replicas int
 	// Fallback lets the script run with its first key alone while a Cluster slot
 	// migrates, when Redis refuses scripts that name several.
 	Fallback bool
+	// Probe is a key in the same slot to look for right afterwards, if not empty.
+	Probe string
 
-	script *Script
+	script *Script // nil for a SET NX
 	key    string
 	keys   int
 	args   []any
@@ -44,6 +47,11 @@ func NewRequest(script *Script, keys []string, args ...string) *Request {
 	return &Request{script: script, key: keys[0], keys: len(keys), args: all}
 }
 
+// NewSetNX returns a request for SET key value NX PX millis. Its reply is 1 or 0.
+func NewSetNX(key, value, millis string) *Request {
+	return &Request{key: key, keys: 1, args: []any{"set", key, value, "nx", "px", millis}}
+}
+
 // firstKeyOnly returns r without its other keys.
 func (r *Request) firstKeyOnly() *Request {
 	short := *r
@@ -53,7 +61,7 @@ func (r *Request) firstKeyOnly() *Request {
 }
 
 func (r *Request) command(withSource bool) *redis.Cmd {
-	if withSource {
+	if withSource && r.script != nil {
 		return redis.NewCmd(context.Background(), append([]any{"eval", r.script.source}, r.args[2:]...)...)
 	}
 	return redis.NewCmd(context.Background(), r.args...)
@@ -69,6 +77,21 @@ type Reply struct {
 	*redis.Cmd
 	// Unreplicated reports that too few replicas acknowledged. Nothing was undone.
 	Unreplicated bool
+	// Found reports that the Probe key exists, or could not be looked for.
+	Found bool
+}
+
+// reply puts what Redis said to r in the form that callers read.
+func (r *Request) reply(cmd *redis.Cmd) Reply {
+	switch err := cmd.Err(); {
+	case r.script != nil:
+	case err == nil:
+		cmd.SetVal(int64(1))
+	case errors.Is(err, redis.Nil):
+		cmd.SetErr(nil)
+		cmd.SetVal(int64(0))
+	}
+	return Reply{Cmd: cmd}
 }
 
 const (

@@ -93,9 +93,8 @@ func (n *Node) locate(s stage, calls []*Call) {
 // runUnmapped reaches a primary that is not in the slot map, such as a new one
 // importing its first slot. Only ClusterClient can, so no WAIT is possible.
 func (n *Node) runUnmapped(c *Call) {
-	cmd := c.Request.command(true)
-	cmd.SetErr(n.Client.Process(context.Background(), once{cmd}))
-	if err := cmd.Err(); err == nil || !n.reroute(c, err) {
-		c.Done(Reply{Cmd: cmd, Unreplicated: c.Request.Replicas > 0})
+	reply := runAlone(n.Client, c.Request, true)
+	if err := reply.Err(); err == nil || !n.reroute(c, err) {
+		c.Done(reply)
 	}
 }

@@ -16,7 +16,8 @@ var ErrNotSent = errors.New("request not sent")
 var errAfterRun = errors.New("WAIT failed")
 
 // MayHaveRun reports whether a call that failed with err may have taken effect.
-// An error from Redis itself means no: the scripts fail before they write.
+// The errors that Redis gives in passing come before any write; another may come
+// from the middle of a script.
 func MayHaveRun(err error) bool {
 	if errors.Is(err, errAfterRun) {
 		return true
@@ -24,8 +25,10 @@ func MayHaveRun(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		return false
 	}
-	_, answered := errors.AsType[redis.Error](err)
-	return !answered && !errors.Is(err, ErrNotSent) && !errors.Is(err, redis.ErrPoolTimeout) && !Misconfigured(err)
+	if _, answered := errors.AsType[redis.Error](err); answered {
+		return !Passing(err)
+	}
+	return !errors.Is(err, ErrNotSent) && !errors.Is(err, redis.ErrPoolTimeout) && !Misconfigured(err)
 }
 
 // Passing reports whether err is of a kind that a restart or failover causes,

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"runtime"
 	"slices"
 	"time"
 
@@ -76,6 +77,13 @@ func (n *Node) serve(l *lane) {
 	var calls []*Call
 	for summoned := true; summoned; summoned = <-l.wake {
 		n.mu.Lock()
+		if l.workers-l.idle > 1 {
+			// The server is busy with another pipeline anyway, so let callers that are
+			// about to send join this one.
+			n.mu.Unlock()
+			runtime.Gosched()
+			n.mu.Lock()
+		}
 		l.coming = false
 		for len(l.calls) > 0 {
 			if len(l.calls) <= maxBatch {

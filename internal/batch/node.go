@@ -93,60 +93,72 @@ func (n *Node) run(r route, calls []*Call) {
 	}
 	calls = slices.DeleteFunc(calls, func(c *Call) bool { return !c.take() })
 	for withSource := false; len(calls) > 0; withSource = true {
-		cmds, replicated := n.exchange(client, calls, r.replicas, withSource)
 		unknown := calls[:0]
-		for i, c := range calls {
-			switch err := cmds[i].Err(); {
+		for i, reply := range exchange(client, calls, r.replicas, withSource) {
+			switch c, err := calls[i], reply.Err(); {
 			case err != nil && !withSource && redis.HasErrorPrefix(err, "NOSCRIPT"):
 				unknown = append(unknown, c)
 			case err != nil && n.reroute(c, err):
 			default:
-				c.Done(Reply{Cmd: cmds[i], Unreplicated: !replicated})
+				c.Done(reply)
 			}
 		}
 		calls = unknown
 	}
 }
 
-// exchange makes one round trip. Errors are left on the commands.
-func (n *Node) exchange(client redis.UniversalClient, calls []*Call, replicas int, withSource bool) (cmds []*redis.Cmd, replicated bool) {
+// exchange makes one round trip, and returns a reply for each call.
+func exchange(client redis.UniversalClient, calls []*Call, replicas int, withSource bool) []Reply {
 	ctx := context.Background()
-	cmds = make([]*redis.Cmd, len(calls))
-	for i, c := range calls {
-		cmds[i] = c.Request.command(withSource)
+	if c := calls[0]; len(calls) == 1 && replicas == 0 && !c.asking() && c.Request.Probe == "" {
+		return []Reply{runAlone(client, c.Request, withSource)}
 	}
-	if len(calls) == 1 && replicas == 0 && !calls[0].asking() {
-		cmds[0].SetErr(client.Process(ctx, once{cmds[0]}))
-		return cmds, true
-	}
-	pipe := client.Pipeline()
+	type sent struct{ cmd, probe *redis.Cmd }
+	all, pipe := make([]sent, len(calls)), client.Pipeline()
 	for i, c := range calls {
 		if c.asking() {
 			pipe.Do(ctx, "asking")
 		}
-		_ = pipe.Process(ctx, once{cmds[i]}) // only queues
+		all[i].cmd = c.Request.command(withSource)
+		_ = pipe.Process(ctx, once{all[i].cmd}) // only queues
+		if c.Request.Probe != "" {
+			all[i].probe = pipe.Do(ctx, "exists", c.Request.Probe)
+		}
 	}
-	var acks *redis.Cmd
+	var wait *redis.Cmd
 	if replicas > 0 {
 		// WAIT speaks for its own connection's writes, so it rides with them.
-		acks = pipe.Do(ctx, "wait", replicas, waitLimit(client).Milliseconds())
+		wait = pipe.Do(ctx, "wait", replicas, waitLimit(client).Milliseconds())
 	}
 	_, err := pipe.Exec(ctx)
-	for _, cmd := range cmds {
-		if cmd.Err() == nil && cmd.Val() == nil {
-			cmd.SetErr(err) // a client hook can fail a pipeline without marking its commands
+
+	acks, waitErr := 0, error(nil)
+	if wait != nil {
+		acks, waitErr = wait.Int()
+	}
+	replies := make([]Reply, len(calls))
+	for i, s := range all {
+		switch {
+		case s.cmd.Err() != nil:
+		case s.cmd.Val() == nil:
+			s.cmd.SetErr(err) // a client hook can fail a pipeline without marking its commands
+		case waitErr != nil:
+			s.cmd.SetErr(fmt.Errorf("%w: %w", errAfterRun, waitErr))
 		}
+		replies[i] = calls[i].Request.reply(s.cmd)
+		replies[i].Unreplicated = acks < replicas
+		replies[i].Found = s.probe != nil && s.probe.Val() != int64(0)
 	}
-	if acks == nil {
-		return cmds, true
-	}
-	count, err := acks.Int()
-	for _, cmd := range cmds {
-		if err != nil && cmd.Err() == nil {
-			cmd.SetErr(fmt.Errorf("%w: %w", errAfterRun, err))
-		}
-	}
-	return cmds, count >= replicas
+	return replies
+}
+
+// runAlone sends r without a pipeline, and so without a probe or a WAIT.
+func runAlone(client redis.UniversalClient, r *Request, withSource bool) Reply {
+	cmd := r.command(withSource)
+	cmd.SetErr(client.Process(context.Background(), once{cmd}))
+	reply := r.reply(cmd)
+	reply.Unreplicated, reply.Found = r.Replicas > 0, r.Probe != ""
+	return reply
 }
 
 // waitLimit stays inside the client's read timeout, which WAIT does not extend.

@@ -25,7 +25,7 @@ type Link struct {
 	listener net.Listener
 	closed   bool
 	traps    []trap
-	scripts  int
+	requests int
 }
 
 type faults struct {
@@ -110,11 +110,11 @@ func (l *Link) Armed() int {
 	return len(l.traps)
 }
 
-// Scripts returns how many EVALSHA commands clients have sent.
-func (l *Link) Scripts() int {
+// Requests returns how many EVALSHA and SET commands clients have sent.
+func (l *Link) Requests() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.scripts
+	return l.requests
 }
 
 // Close cuts the Link for good and waits for its goroutines.
@@ -219,7 +219,7 @@ func (l *Link) examine(c *conn, data []byte, reply bool) (time.Duration, bool) {
 		return t.late, t.late > 0
 	}
 	if !reply {
-		l.scripts += bytes.Count(data, []byte("\r\nevalsha\r\n"))
+		l.requests += bytes.Count(data, []byte("\r\nevalsha\r\n")) + bytes.Count(data, []byte("\r\nset\r\n"))
 		if len(l.traps) > 0 && bytes.Contains(data, l.traps[0].match) {
 			c.sprung, l.traps = &l.traps[0], l.traps[1:]
 		}
