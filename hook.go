@@ -51,7 +51,7 @@ func (l *Lock) announce(ctx context.Context, began time.Time, lease *Lease, err 
 	e := Event{Type: EventRefused, Kind: l.kind, Key: l.keys[0], Waited: time.Since(began), Err: err}
 	told := false
 	if lease != nil {
-		e.Type, ctx = EventAcquired, lease.ctx
+		e.Type, ctx = EventAcquired, lease.Context()
 		defer func() {
 			if !told { // the hook panicked, so the caller will never have the lease
 				_ = lease.Unlock(ctx)
@@ -65,7 +65,7 @@ func (l *Lock) announce(ctx context.Context, began time.Time, lease *Lease, err 
 // emit calls the hook on this goroutine.
 func (t *tenure) emit(what EventType, held time.Duration, err error) {
 	if hook := t.lock.cfg.hook; hook != nil {
-		hook(t.root.ctx, Event{Type: what, Kind: t.lock.kind, Key: t.key(), Held: held, Err: err})
+		hook(t.root.Context(), Event{Type: what, Kind: t.lock.kind, Key: t.key(), Held: held, Err: err})
 	}
 }
 

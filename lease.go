@@ -9,7 +9,7 @@ import (
 // A Lease is one hold of a Lock. Any goroutine may use it, and unlock it.
 type Lease struct {
 	tenure *tenure
-	ctx    context.Context
+	ctx    context.Context // without the lease as a value; see Context
 	cancel context.CancelCauseFunc
 	outer  *Lease // the innermost lease of the context it was acquired with
 	parent *Lease // the lease it nests in
@@ -24,13 +24,12 @@ type Lease struct {
 func (l *Lease) init(ctx context.Context, t *tenure) {
 	l.tenure, l.outer = t, LeaseFrom(ctx)
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
-	l.ctx = context.WithValue(l.ctx, leaseKey{}, l)
 }
 
 // Context ends when the lease does, and before a rival can be granted the lock
 // (unless Redis drops the key). Its context.Cause then matches ErrLost. It also
 // ends with the context given to acquire, on Unlock, and on Close with ErrClosed.
-func (l *Lease) Context() context.Context { return l.ctx }
+func (l *Lease) Context() context.Context { return (*leaseContext)(l) }
 
 // Key returns the lock's key; for Multi, the first in sorted order.
 func (l *Lease) Key() string { return l.tenure.key() }

@@ -188,7 +188,7 @@ func (l *Lease) run(fn func(context.Context) error) (err error) {
 			err = also(err, lost)
 		}
 	}()
-	return fn(l.ctx)
+	return fn(l.Context())
 }
 
 // also returns an error that matches both, without saying the same thing twice.

@@ -77,7 +77,8 @@ const (
 type poll struct {
 	locker  *Locker
 	closing closing
-	decide  func() // called once; must not block
+	decide  func()        // called once; must not block
+	done    chan struct{} // closed instead, if there is no decide
 	limit   time.Duration
 	calls   []batch.Call
 	alarm   alarm.Alarm
@@ -151,10 +152,18 @@ func (p *poll) count(v vote) {
 	}
 	p.mu.Unlock()
 	if decide {
-		p.decide()
+		p.announce()
 	}
 	for _, f := range due {
 		f()
+	}
+}
+
+func (p *poll) announce() {
+	if p.decide != nil {
+		p.decide()
+	} else {
+		close(p.done)
 	}
 }
 
@@ -173,7 +182,7 @@ func (p *poll) Ring() {
 	p.locker.clock.Clear(&p.alarm)
 	p.mu.Unlock()
 	if decide {
-		p.decide()
+		p.announce()
 	}
 	for i := range p.calls {
 		p.calls[i].Withdraw()
@@ -182,11 +191,11 @@ func (p *poll) Ring() {
 
 // await starts a poll and waits for its tally. It reports false if ctx ended first.
 func (l *Locker) await(ctx context.Context, c closing, limit time.Duration, start func(*poll)) (tally, bool) {
-	decided := make(chan struct{})
-	p := l.newPoll(c, limit, func() { close(decided) })
+	p := l.newPoll(c, limit, nil)
+	p.done = make(chan struct{})
 	start(p)
 	select {
-	case <-decided:
+	case <-p.done:
 		return p.votes(), true
 	case <-ctx.Done():
 		p.Ring()

@@ -8,6 +8,22 @@ import (
 
 type leaseKey struct{}
 
+// A leaseContext is a lease's context with the lease as a value. It does what
+// context.WithValue would, without the memory for each lease.
+type leaseContext Lease
+
+func (c *leaseContext) Deadline() (time.Time, bool) { return c.ctx.Deadline() }
+func (c *leaseContext) Done() <-chan struct{}       { return c.ctx.Done() }
+func (c *leaseContext) Err() error                  { return c.ctx.Err() }
+func (c *leaseContext) String() string              { return "redislock.Lease.Context" }
+
+func (c *leaseContext) Value(key any) any {
+	if key == (leaseKey{}) {
+		return (*Lease)(c)
+	}
+	return c.ctx.Value(key)
+}
+
 // LeaseFrom returns the innermost lease that ctx descends from, or nil.
 func LeaseFrom(ctx context.Context) *Lease {
 	lease, _ := ctx.Value(leaseKey{}).(*Lease)
