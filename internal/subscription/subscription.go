@@ -24,7 +24,7 @@ const (
 func Run(ctx context.Context, client redis.UniversalClient, channel string, live func(), deliver func(string)) {
 	for ctx.Err() == nil {
 		pause := retryPause
-		if batch.Misconfigured(receive(ctx, client.Subscribe(ctx, channel), live, deliver)) {
+		if batch.Misconfigured(receive(ctx, client.Subscribe(ctx), channel, live, deliver)) {
 			pause = deniedPause
 		}
 		select {
@@ -36,9 +36,12 @@ func Run(ctx context.Context, client redis.UniversalClient, channel string, live
 
 // receive reads sub directly, because its Channel method hides a denied
 // subscription and a silent link.
-func receive(ctx context.Context, sub *redis.PubSub, live func(), deliver func(string)) error {
+func receive(ctx context.Context, sub *redis.PubSub, channel string, live func(), deliver func(string)) error {
 	hangUp := func() { _ = sub.Close() } // the only way to interrupt a read
 	defer hangUp()
+	if err := sub.Subscribe(ctx, channel); err != nil { // the client's Subscribe would drop this error
+		return err
+	}
 	defer context.AfterFunc(ctx, hangUp)()
 	for pinged := false; ; {
 		received, err := sub.ReceiveTimeout(ctx, quietLimit)

@@ -21,14 +21,16 @@ func StartReplica(t testing.TB, primary *Server, addr string) *Server {
 // AwaitReplica waits until a replica acknowledges a write to key, which it deletes.
 func AwaitReplica(t testing.TB, primary *redis.Client, key string) {
 	t.Helper()
-	until(t, "a replica to acknowledge", func(ctx context.Context) bool {
+	acknowledged := func(ctx context.Context) bool {
 		pipe := primary.Pipeline()
 		pipe.Set(ctx, key, "", 0)
 		pipe.Del(ctx, key)
 		acks := pipe.Do(ctx, "wait", 1, 100)
 		_, err := pipe.Exec(ctx)
 		return err == nil && acks.Val() != int64(0)
-	})
+	}
+	until(t, "a replica to get the snapshot", acknowledged)
+	until(t, "it to get the stream of writes, which starts up to a second later", acknowledged)
 }
 
 // MasterName is the name under which a Sentinel watches its primary.
