@@ -71,11 +71,11 @@ func TestPeersAndWeExcludeEachOther(t *testing.T) {
 func TestMixedFleetNeverOverlaps(t *testing.T) {
 	eachPeer(t, func(t *testing.T, theirs locker, l *redislock.Locker) {
 		var inside atomic.Int32
-		work := func(context.Context) error {
+		work := func(ctx context.Context) error {
 			assert.EqualValues(t, 1, inside.Add(1))
 			time.Sleep(time.Millisecond)
 			inside.Add(-1)
-			return nil
+			return ctx.Err()
 		}
 		var wg sync.WaitGroup
 		for range 3 {
