@@ -54,8 +54,15 @@ func (t *tenure) foundHold(key, token string) *hold {
 func (h *hold) successor() *hold {
 	next := h.tenure.newHold(h.key, h.tenure.lock.newToken())
 	next.ticket = h.ticket
-	for i := range next.traces {
-		next.traces[i].mayWait = h.ticket != ""
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for node := range next.traces {
+		next.traces[node].mayWait = h.ticket != ""
+		if t := &h.traces[node]; t.flying > 0 && h.ticket != "" {
+			// That request may yet queue the ticket, so leaving has to wait for it.
+			next.traces[node].flying++
+			t.then = append(t.then, func() { next.land(node) })
+		}
 	}
 	return next
 }
@@ -146,6 +153,18 @@ func (h *hold) landed(node int, reply batch.Reply, q queueing) vote {
 		t.mayHold, t.mayWait = true, t.mayWait || q == joins
 		t.timedOut = t.timedOut || errors.Is(v.err, os.ErrDeadlineExceeded)
 	}
+	h.mu.Unlock()
+	h.land(node)
+	if v.err == nil && reply.Found {
+		return vote{}
+	}
+	return v
+}
+
+// land counts off a request to a node, and starts what was waiting for the last.
+func (h *hold) land(node int) {
+	h.mu.Lock()
+	t := &h.traces[node]
 	var then []func()
 	if t.flying--; t.flying == 0 {
 		then, t.then = t.then, nil
@@ -154,8 +173,4 @@ func (h *hold) landed(node int, reply batch.Reply, q queueing) vote {
 	for _, f := range then {
 		f()
 	}
-	if v.err == nil && reply.Found {
-		return vote{}
-	}
-	return v
 }

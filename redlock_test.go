@@ -178,3 +178,19 @@ func TestLeadOutlastsAnOutageThoughAMinorityIsMisconfigured(t *testing.T) {
 		require.NoError(e, l.Mutex("k").Lead(e.ctx, nothing))
 	})
 }
+
+func TestWaiterLeavesTheQueueOfANodeThatGetsItsRequestsLate(t *testing.T) {
+	on(t, []string{"miniredis-redlock"}, func(e *env) {
+		e.takeAll(e.locker().Reentrant("k"))
+		e.nodes[0].Del(e.ctx, "k") // a partial grant makes each try use a new token
+		l, ls := e.warmLocker()
+		e.unlock(e.takeAll(l.Mutex("connect")))
+		ls[4].Delay(time.Second)
+		waiter := start(e.ctx, l.Reentrant("k"), 50*time.Millisecond)
+		e.pending(waiter)
+		ls.heal()
+		e.only(e.failure(waiter), redislock.ErrLocked)
+		time.Sleep(1500 * time.Millisecond)
+		require.Equal(e, []string{"k", "k", "k", "k"}, e.keys())
+	})
+}
