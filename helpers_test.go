@@ -2,6 +2,7 @@ package redislock_test
 
 import (
 	"context"
+	"flag"
 	"os"
 	"slices"
 	"sync"
@@ -25,6 +26,10 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	if addrs := os.Getenv(workerServers); addrs != "" {
 		os.Exit(counterWorker(addrs))
+	}
+	// Most tests wait rather than compute. A -parallel flag still overrides this.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
 	}
 	goleak.VerifyTestMain(m)
 }
