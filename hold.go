@@ -34,6 +34,7 @@ type trace struct {
 	flying   int32    // acquires without an outcome yet
 	mayHold  bool     // one was granted, or has an unknown outcome
 	mayWait  bool     // it may be in the queue, and so be handed the lock
+	crossed  bool     // two were in flight at once, so their order is unknown
 	silent   bool     // the last one failed
 	timedOut bool     // one may still be on its way
 	then     []func() // run when flying reaches 0
@@ -112,7 +113,9 @@ func (h *hold) send(p *poll, r *batch.Request, q queueing) {
 	r.Replicas = h.tenure.lock.cfg.replicas
 	h.mu.Lock()
 	for i := range h.traces {
-		h.traces[i].flying++
+		t := &h.traces[i]
+		t.flying++
+		t.crossed = t.crossed || t.flying > 1
 	}
 	h.mu.Unlock()
 	p.ask(r, func(node int, reply batch.Reply) vote { return h.landed(node, reply, q) })
@@ -145,7 +148,7 @@ func (h *hold) landed(node int, reply batch.Reply, q queueing) vote {
 	case v.err == nil:
 		t.mayHold = t.mayHold || v.n > 0
 		if q != untouched {
-			t.mayWait = q == joins && v.n <= 0
+			t.mayWait = q == joins && v.n <= 0 || t.crossed
 		}
 	case errors.Is(v.err, errUnreplicated):
 		t.mayHold = true
