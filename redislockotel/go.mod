@@ -2,10 +2,11 @@ module github.com/redislock/redislock/redislockotel
 
 go 1.26.0
 
+// Users' builds ignore this line, so the version required below must be a real commit.
 replace github.com/redislock/redislock => ../
 
 require (
-	github.com/redislock/redislock v0.0.0-00010101000000-000000000000
+	github.com/redislock/redislock v0.0.0-20261225221004-bcb9ca179e3f
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
