@@ -21,11 +21,13 @@ import (
 	"github.com/redislock/redislock/internal/testredis"
 )
 
-// documentedRule returns the ACL rule in the manual, so that the manual is what is tested.
-func documentedRule(t *testing.T) string {
+const aclRule = "(?s)ACL SETUSER (shop .*?)```"
+
+// documented returns what pattern captures in the manual, so that the manual is what is tested.
+func documented(t *testing.T, pattern string) string {
 	manual, err := os.ReadFile("docs/deployment.md")
 	require.NoError(t, err)
-	rule := regexp.MustCompile("(?s)ACL SETUSER (shop .*?)```").FindSubmatch(manual)
+	rule := regexp.MustCompile(pattern).FindSubmatch(manual)
 	require.NotNil(t, rule)
 	return strings.Join(strings.Fields(string(rule[1])), " ")
 }
@@ -35,7 +37,7 @@ func TestDocumentedACLRuleIsEnough(t *testing.T) {
 	for _, channels := range []bool{true, false} {
 		t.Run(fmt.Sprint("channels ", channels), func(t *testing.T) {
 			t.Parallel()
-			rule := documentedRule(t)
+			rule := documented(t, aclRule)
 			if !channels {
 				rule = strings.Replace(rule, " &redislock:*", "", 1)
 			}
@@ -68,6 +70,35 @@ func TestDocumentedACLRuleIsEnough(t *testing.T) {
 			require.ErrorContains(t, l.Mutex("bank:1").Lead(e.ctx, nothing), "NOPERM")
 		})
 	}
+}
+
+func TestDocumentedACLRuleIsEnoughOnCluster(t *testing.T) {
+	t.Parallel()
+	c := testredis.StartCluster(t, false)
+	user := []any{"acl", "setuser"}
+	for word := range strings.FieldsSeq(documented(t, aclRule) + " " + documented(t, "on a Cluster `(.*?)`")) {
+		user = append(user, word)
+	}
+	for _, primary := range c.Primaries {
+		require.NoError(t, primary.Client(t).Do(t.Context(), user...).Err())
+	}
+	e := envWith(t, func(t testing.TB) *redis.ClusterClient {
+		client := redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: []string{c.Primaries[0].Addr}, Username: "shop", Password: "secret", Protocol: testredis.Protocol(),
+		})
+		t.Cleanup(func() { require.NoError(t, client.Close()) })
+		return client
+	})
+	key := c.KeyOn(t, 1, "shop")
+	lease := e.take(e.locker().Mutex(key))
+	waiter := e.enqueue(e.ctx, key, e.locker().Mutex(key))
+	e.unlock(lease)
+	lease = e.granted(waiter)
+
+	move, _ := c.Migrate(t, key, 1, 2)
+	move()
+	require.NoError(t, lease.Extend(e.ctx, time.Minute))
+	e.unlock(lease)
 }
 
 func TestTLSAndPasswordPassThrough(t *testing.T) {
