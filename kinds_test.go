@@ -2,6 +2,7 @@ package redislock_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -108,6 +109,20 @@ func TestEachHoldHasItsOwnExpiry(t *testing.T) {
 		require.LessOrEqual(e, e.rdb.PTTL(e.ctx, "pool").Val(), shortTTL)
 		e.unlock(renewed)
 		e.empty()
+	})
+}
+
+func TestKeyExpiresWithTheHoldsThatAReleaseLeaves(t *testing.T) {
+	on(t, single, func(e *env) {
+		l := e.locker(redislock.WithoutWatchdog())
+		for _, others := range []int{1, 2, 16} {
+			key := fmt.Sprint("doc:", others)
+			for range others {
+				e.take(l.Shared(key, redislock.WithTTL(time.Minute)))
+			}
+			e.unlock(e.take(l.Shared(key, redislock.WithTTL(time.Hour))))
+			require.InDelta(e, time.Minute, e.rdb.PTTL(e.ctx, key).Val(), float64(e.slack), key)
+		}
 	})
 }
 

@@ -57,13 +57,17 @@ local function put(token, kind, holder, ttl)
   held = kind
 end
 
+-- With this few holds left a release scans them, so that the key does not keep
+-- the released hold's expiry if their holders die.
+local FEW = 16
+
 -- Removes token's hold, and returns what holds(token) did. Its first write is a
 -- deletion, which a full server allows.
 local function drop(token)
   local found, expiry, rest = holds(token)
   if expiry then
     redis.call('HDEL', lock, token)
-    sweep(holders() <= 1)
+    sweep(holders() <= FEW)
   elseif found then
     redis.call('DEL', lock)
     held = false

@@ -67,7 +67,11 @@ func (r *round) requireNoLeftovers() {
 		require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 			stored, err := rdb.Keys(r.t.Context(), "*").Result()
 			require.NoError(t, err)
-			assert.Empty(t, slices.DeleteFunc(stored, isFenceCounter), "keys")
+			for _, key := range slices.DeleteFunc(stored, isFenceCounter) {
+				ctx := r.t.Context()
+				t.Errorf("at %d, %q is left for %v: %s%v", time.Now().UnixMilli(), key,
+					rdb.PTTL(ctx, key).Val(), rdb.Get(ctx, key).Val(), rdb.HGetAll(ctx, key).Val())
+			}
 			channels, err := rdb.PubSubChannels(r.t.Context(), "*").Result()
 			require.NoError(t, err)
 			assert.Empty(t, channels, "subscriptions")
