@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
@@ -83,4 +85,38 @@ func TestStoredFormatIsRead(t *testing.T) {
 		require.NoError(e, err)
 		require.Equal(e, locker+":9 4", message.Payload)
 	})
+}
+
+// Redis 6.2 and 7.0 delete a key in PEXPIRE itself if the clock passes the new
+// expiry during that command. Here every PEXPIRE of the lock does.
+func TestKeyThatExpiresInsideAScriptIsNotRevivedWithoutExpiry(t *testing.T) {
+	t.Parallel()
+	for name, act := range map[string]func(*env, *redislock.Lease){
+		"release": func(e *env, lease *redislock.Lease) { e.unlock(lease) },
+		"renewal": func(e *env, lease *redislock.Lease) { require.NoError(e, lease.Extend(e.ctx, time.Minute)) },
+	} {
+		for waiters := range 3 {
+			t.Run(fmt.Sprint(name, " with ", waiters, " waiting"), func(t *testing.T) {
+				fakeServer(t, func(e *env, m *miniredis.Miniredis) {
+					lock := e.locker().Semaphore("k", 2)
+					lease := e.take(lock)
+					e.take(lock)
+					for range waiters {
+						e.enqueue(e.ctx, "k", lock)
+					}
+					if waiters == 2 {
+						e.enqueue(e.ctx, "k", e.locker().Mutex("k")) // one that does not fit
+					}
+					m.Server().SetPreHook(func(_ *server.Peer, command string, args ...string) bool {
+						if command == "PEXPIRE" && args[0] == "k" {
+							args[1] = "0"
+						}
+						return false
+					})
+					act(e, lease)
+					require.NotEqual(e, "hash", m.Type("k"))
+				})
+			})
+		}
+	}
 }

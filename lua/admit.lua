@@ -3,7 +3,7 @@
 -- Removes expired holds from the hash. SWEEP is a time before which none can
 -- have expired, so most calls do not scan.
 local function sweep(force)
-  if not force and tonumber(redis.call('HGET', lock, SWEEP)) > now() then
+  if not force and tonumber(redis.call('HGET', lock, SWEEP) or 0) > now() then
     return
   end
   local first, last
@@ -15,8 +15,8 @@ local function sweep(force)
     end
   end)
   if first then
+    rewrite(SWEEP, first)
     redis.call('PEXPIRE', lock, last - now())
-    redis.call('HSET', lock, SWEEP, first)
   else
     redis.call('DEL', lock)
     held = false
@@ -50,7 +50,7 @@ local function put(token, kind, holder, ttl)
     redis.call('SET', lock, token, 'NX', 'PX', ttl)
   else
     local expiry = now() + ttl
-    local first = math.min(expiry, held and tonumber(redis.call('HGET', lock, SWEEP)) or expiry)
+    local first = math.min(expiry, tonumber(held and redis.call('HGET', lock, SWEEP) or expiry))
     redis.call('HSET', lock, KIND, kind, SWEEP, first, token, expiry .. ' ' .. now() .. ' ' .. holder)
     outlast(ttl)
   end

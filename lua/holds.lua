@@ -55,8 +55,17 @@ local function holds(token)
   return expiry > now(), expiry, rest
 end
 
+-- Changes a field of the hash. A full server lets a script go on after a deletion.
+local function rewrite(field, value)
+  redis.call('HDEL', lock, field)
+  redis.call('HSET', lock, field, value)
+end
+
 -- Keeps the key for at least ttl. It writes even when nothing changes, because
--- WAIT counts only writes, and a full server lets a script go on after one.
+-- WAIT counts only writes.
+--
+-- Any PEXPIRE must follow the HSET that it covers. It can delete a key whose time
+-- is almost up, and a later HSET would bring that back without an expiry.
 local function outlast(ttl)
   redis.call('PEXPIRE', lock, math.max(ttl, redis.call('PTTL', lock)))
 end
@@ -66,10 +75,10 @@ end
 local function prolong(token, ttl)
   local found, expiry, rest = holds(token)
   if found then
-    outlast(ttl)
     if expiry then
-      redis.call('HSET', lock, token, math.max(expiry, now() + ttl) .. ' ' .. rest)
+      rewrite(token, math.max(expiry, now() + ttl) .. ' ' .. rest)
     end
+    outlast(ttl)
   end
   return found
 end
