@@ -91,7 +91,7 @@ var targets = []target{
 	{"handoff", handOver, bestPeer, 0.8}, {"handoff", overlaps, "", 0},
 	{"hot", rate, bestPeer, 1}, {"hot", tailWait, bestPeer, 0.25}, {"hot", commands, "", 2.5}, {"hot", overlaps, "", 0},
 	{"crowd", rate, bestPeer, 1}, {"crowd", tailWait, bestPeer, 0.25}, {"crowd", commands, "", 2.5}, {"crowd", overlaps, "", 0},
-	{"hold", lost, "", 0}, {"hold", heapBytes, "", 1000}, {"hold", goroutines, "", 20},
+	{"hold", errored, "", 0}, {"hold", lost, "", 0}, {"hold", heapBytes, "", 1000}, {"hold", goroutines, "", 20},
 	{"quorum", rate, failFast, 3.5},
 	{"frozen", rate, failFast, 0.9}, {"frozen", goroutines, "", 50},
 }

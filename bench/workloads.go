@@ -53,7 +53,7 @@ var workloads = []workload{
 	{"handoff", "from Unlock until another client holds", 1, 0, []metric{handOver, overlaps}, contended, handoff},
 	{"hot", "8 clients × 4 goroutines, one key, 1 ms hold", 1, 0, contentionColumns, contended, oneKey(8, 4)},
 	{"crowd", "32 clients × 10 goroutines, one key, 1 ms hold", 1, 0, contentionColumns, contended, oneKey(32, 10)},
-	{"hold", "50,000 locks kept past a 6 s TTL", 1, 0, []metric{lost, heapBytes, goroutines}, func(l library) bool { return l.renews }, holdMany},
+	{"hold", "50,000 locks kept past a 6 s TTL", 1, 0, []metric{lost, heapBytes, goroutines, errored}, func(l library) bool { return l.renews }, holdMany},
 	{"quorum", "5 nodes, 64 goroutines", 5, 0, []metric{rate, errored}, onQuorum, freeKeys(64)},
 	{"frozen", "5 nodes, one stopped, 1 goroutine", 5, 1, []metric{rate, goroutines, errored}, onQuorum, freeKeys(1)},
 }
@@ -246,25 +246,33 @@ func holdMany(lib library, addrs []string) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	// Some libraries end a lock with the context it was taken under, so the taking is
+	// bounded from outside. A lock that is not had by then counts as an error.
+	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	unlocks, errs := make([]func() error, locks), make([]error, takers)
+	taking, stop := context.WithTimeout(ctx, 30*time.Second)
+	defer stop()
+	unlocks := make(chan func() error, locks)
 	before := heapInUse()
-	callers(takers, 0, func(_ context.Context, taker int) {
-		for i := taker; i < locks && errs[taker] == nil; i += takers {
-			unlocks[i], errs[taker] = lock(ctx, "order:"+strconv.Itoa(i))
-		}
-	})
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
+	go func() {
+		defer stop()
+		callers(takers, 0, func(_ context.Context, taker int) {
+			for i := taker; i < locks && taking.Err() == nil; i += takers {
+				if unlock, err := lock(ctx, "order:"+strconv.Itoa(i)); err == nil {
+					unlocks <- unlock
+				}
+			}
+		})
+	}()
+	<-taking.Done()
 	peak := watchGoroutines()
 	time.Sleep(ttl + ttl/3)
-	f := figures{goroutines: peak(), heapBytes: (heapInUse() - before) / locks}
+	taken := len(unlocks)
+	f := figures{errored: float64(locks - taken), goroutines: peak(), heapBytes: (heapInUse() - before) / float64(max(1, taken))}
 	var failed atomic.Int64
 	callers(takers, 0, func(_ context.Context, taker int) {
-		for i := taker; i < locks; i += takers {
-			if unlocks[i]() != nil {
+		for i := taker; i < taken; i += takers {
+			if unlock := <-unlocks; unlock() != nil {
 				failed.Add(1)
 			}
 		}
