@@ -54,7 +54,7 @@ func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()
 		if !first {
 			return cause
 		}
-		cause = l.locker.deadlockError(cycle)
+		cause = &KeyError{l.key(), l.locker.deadlockError(cycle)}
 		if hook := l.cfg.hook; hook != nil {
 			e := Event{Type: EventDeadlock, Kind: l.kind, Key: l.key(), Waited: time.Since(began), Err: cause}
 			delivered := make(chan struct{})

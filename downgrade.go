@@ -16,7 +16,7 @@ import (
 func (l *Lease) Downgrade(ctx context.Context) error {
 	lock := l.state.lock
 	if !lock.plainMutex {
-		return invalidf("%q: only a lease of Mutex can be downgraded", l.Key())
+		return invalidKeyf(l.Key(), "only a lease of Mutex can be downgraded")
 	} else if err := checkContext(ctx, l.Key()); err != nil {
 		return err
 	}

@@ -10,7 +10,8 @@ import (
 // Test for these with errors.Is. A call ended by its context also matches the
 // context's error.
 var (
-	// ErrLocked means that someone else holds the lock.
+	// ErrLocked means that someone else holds the lock. Do and Once also pass on their
+	// function's error, which may be another lock's ErrLocked; KeyError tells whose it is.
 	ErrLocked = errors.New("redislock: held by another")
 
 	// ErrUnavailable means that Redis could not give an answer. It wraps the
@@ -40,6 +41,27 @@ var (
 	// changed in Redis.
 	ErrInvalid = errors.New("redislock: invalid argument")
 )
+
+// A KeyError is an error about a key. Every such error of this package is one, or wraps one
+// where it is joined with another. Find it with errors.As, to tell a lock's own failure from
+// that of a lock which its function took. It matches the errors above with errors.Is.
+type KeyError struct {
+	// Key is as the caller gave it, without the prefix. For a Multi it is the key that was busy,
+	// lost or unreachable, and otherwise the first in sorted order.
+	Key string
+
+	err error // nil in one that a program has made
+}
+
+func (e *KeyError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("redislock: %q", e.Key)
+	}
+	return e.err.Error()
+}
+
+// Unwrap returns what went wrong.
+func (e *KeyError) Unwrap() error { return e.err }
 
 // errAlreadyDone is why a Once is refused.
 var errAlreadyDone = errors.New("the job is already done")
@@ -72,16 +94,22 @@ func (l *Locker) explain(e *protocol.Error, interrupted error) error {
 // keyError is one of the exported errors, about a key, with its cause if any.
 func keyError(kind error, key string, cause error) error {
 	if cause == nil {
-		return fmt.Errorf("%w: %q", kind, key)
+		return &KeyError{key, fmt.Errorf("%w: %q", kind, key)}
 	}
-	return fmt.Errorf("%w: %q: %w", kind, key, cause)
+	return &KeyError{key, fmt.Errorf("%w: %q: %w", kind, key, cause)}
 }
 
 // stoppedError is for a call that its context ended, while nothing else was wrong.
 func stoppedError(key string, err error) error {
-	return fmt.Errorf("redislock: %q: %w", key, err)
+	return &KeyError{key, fmt.Errorf("redislock: %q: %w", key, err)}
 }
 
+// invalidKeyf is for a bad argument to a call about key.
+func invalidKeyf(key, format string, args ...any) error {
+	return &KeyError{key, invalidf("%q: %s", key, fmt.Sprintf(format, args...))}
+}
+
+// invalidf is for a bad argument that concerns no one key.
 func invalidf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -25,7 +25,7 @@ func (l *Locker) ForceUnlock(ctx context.Context, key string) error {
 		return err
 	}
 	if slices.ContainsFunc(holds, func(h protocol.StoredHold) bool { return Kind(h.Kind) == KindForeign }) {
-		return invalidf("%q: key is not a lock: it has another type, no expiry or a huge value", key)
+		return invalidKeyf(key, "key is not a lock: it has another type, no expiry or a huge value")
 	}
 	// The counter comes first, as the next holder may ask for a fence at once. A failure to
 	// look at it is no reason to leave the lock held.
@@ -50,7 +50,7 @@ func (l *Locker) ForceUnlockHolder(ctx context.Context, key, id string) error {
 // holdsWithID returns at least one hold, or an error.
 func (l *Locker) holdsWithID(ctx context.Context, key, id string) ([]protocol.StoredHold, error) {
 	if id = strings.ToLower(strings.TrimSpace(id)); id == "" {
-		return nil, invalidf("%.256q: id is empty", key)
+		return nil, &KeyError{key, invalidf("%.256q: id is empty", key)}
 	}
 	holds, err := l.storedHolds(ctx, key)
 	if err != nil {

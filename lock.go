@@ -131,7 +131,7 @@ func (l *Lock) configure(opts []Option) error {
 // reject records the first bad argument.
 func (l *Lock) reject(err error) {
 	if err != nil && l.err == nil {
-		l.err = invalidf("%.256q: %v", l.key(), err)
+		l.err = &KeyError{l.key(), invalidf("%.256q: %v", l.key(), err)}
 	}
 }
 
@@ -215,7 +215,7 @@ func (l *Lock) check(ctx context.Context) error {
 
 func checkContext(ctx context.Context, key string) error {
 	if ctx == nil {
-		return invalidf("%q: ctx is nil", key)
+		return invalidKeyf(key, "ctx is nil")
 	}
 	return nil
 }
@@ -224,6 +224,9 @@ func checkContext(ctx context.Context, key string) error {
 // once fn has returned or panicked. It returns fn's error, joined with ErrLost if
 // the lease was lost. A release that fails is no error, lest the caller repeat
 // finished work; it goes to the hook.
+//
+// ErrLocked does not prove that fn did not run, since fn may return that of another lock.
+// KeyError says which key it is about.
 func (l *Lock) Do(ctx context.Context, wait time.Duration, fn func(context.Context) error) error {
 	if err := l.checkFunc(ctx, fn); err != nil {
 		return err
@@ -239,5 +242,5 @@ func (l *Lock) checkFunc(ctx context.Context, fn func(context.Context) error) er
 	if err := l.check(ctx); err != nil || fn != nil {
 		return err
 	}
-	return invalidf("%q: fn is nil", l.key())
+	return invalidKeyf(l.key(), "fn is nil")
 }

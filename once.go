@@ -48,9 +48,9 @@ func (l *Lock) Once(ctx context.Context, wait, keep time.Duration, fn func(conte
 	case err != nil:
 		return nil, false, err
 	case !l.plainMutex:
-		return nil, false, invalidf("%q: Once needs a Mutex", l.key())
+		return nil, false, invalidKeyf(l.key(), "Once needs a Mutex")
 	case fn == nil:
-		return nil, false, invalidf("%q: fn is nil", l.key())
+		return nil, false, invalidKeyf(l.key(), "fn is nil")
 	}
 	lock, began := l.forOnce(keep), time.Now()
 	lock.cfg.holder += format.ResultMark

@@ -33,7 +33,7 @@ func (l *Locker) revoke(ctx context.Context, key string, hold protocol.StoredHol
 	token, _ := format.CutSuffix(hold.Token)
 	switch holder := holderOf(hold); {
 	case !format.IsOurs(token) || holder.PID == 0 || Kind(hold.Kind) == KindForeign:
-		return invalidf("%q: the hold is another library's, which only ForceUnlock can remove", key)
+		return invalidKeyf(key, "the hold is another library's, which only ForceUnlock can remove")
 	case holder.Kept:
 		return keyError(ErrNotHeld, key, errors.New("that holder's work has finished"))
 	}

@@ -39,12 +39,12 @@ func (l *Lease) Tx(ctx context.Context, fn func(redis.Pipeliner) error) error {
 	if err := cmp.Or(checkContext(ctx, l.Key()), l.checkExclusive()); err != nil {
 		return err
 	} else if fn == nil {
-		return invalidf("%q: fn is nil", l.Key())
+		return invalidKeyf(l.Key(), "fn is nil")
 	}
 	batch := l.state.driver().NewBatch()
 	err := fn(batch)
 	if misuse := batch.Seal(); misuse != nil {
-		err = also(invalidf("%q: Tx: %v", l.Key(), misuse), err)
+		err = also(invalidKeyf(l.Key(), "Tx: %v", misuse), err)
 	}
 	if err == nil {
 		var result driver.TxResult
@@ -66,11 +66,11 @@ func (l *Lease) checkExclusive() error {
 	lock := l.state.lock
 	switch kind := l.state.kind(); {
 	case !lock.locker.policy.Ordered:
-		return invalidf("%q: a Redlock has no Tx, since no one server decides who holds a lock; use Fence", l.Key())
+		return invalidKeyf(l.Key(), "a Redlock has no Tx, since no one server decides who holds a lock; use Fence")
 	case kind == KindMutex, kind == KindReentrant, kind == KindSemaphore && format.TakesAllPermits(lock.spec.Kind, lock.spec.Holder):
 		return nil
 	default:
-		return invalidf("%q: Tx needs an exclusive lease, and others can hold this %s lock too", l.Key(), kind)
+		return invalidKeyf(l.Key(), "Tx needs an exclusive lease, and others can hold this %s lock too", kind)
 	}
 }
 
@@ -85,7 +85,7 @@ func (l *Lease) explainTx(ctx context.Context, result driver.TxResult, cause err
 	case result == driver.TxRejected:
 		return cause
 	case result == driver.TxInvalid:
-		return invalidf("%q: Tx: %v", l.Key(), cause)
+		return invalidKeyf(l.Key(), "Tx: %v", cause)
 	case ended != nil:
 		return ended
 	case result == driver.TxStopped:

@@ -46,7 +46,7 @@ func WithMaxHold(d time.Duration) Option {
 // valid as it was.
 func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 	if err := cmp.Or(checkTTL("ttl", ttl), l.state.lock.cfg.checkGuard("ttl", ttl)); err != nil {
-		return invalidf("%q: %v", l.Key(), err)
+		return invalidKeyf(l.Key(), "%v", err)
 	}
 	_, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.Extend(call, min(ttl, longest)) })
 	return err
