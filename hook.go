@@ -111,18 +111,23 @@ func (l *Locker) post(what EventType, tell func()) {
 		return
 	}
 	if n.queue = append(n.queue, tell); len(n.queue) == 1 {
-		l.driver.Work.Go(n.deliver)
+		l.driver.Work.Go(l.deliver)
 	}
 }
 
-func (n *notices) deliver() {
+// deliver gives the first notice to its hook, and leaves the next to a new goroutine. A hook
+// may end this one with runtime.Goexit, as t.Fatal does.
+func (l *Locker) deliver() {
+	n := &l.notices
 	n.mu.Lock()
-	for len(n.queue) > 0 {
-		next := n.queue[0]
-		n.mu.Unlock()
-		next()
-		n.mu.Lock()
-		n.queue[0], n.queue = nil, n.queue[1:]
-	}
+	tell := n.queue[0]
 	n.mu.Unlock()
+	defer func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.queue[0], n.queue = nil, n.queue[1:]; len(n.queue) > 0 {
+			l.driver.Work.Go(l.deliver)
+		}
+	}()
+	tell()
 }

@@ -2,6 +2,7 @@ package redislock_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 	"time"
 
@@ -58,5 +59,22 @@ func TestHookHasTheCallersValuesAndItsPanicLeaksNoLock(t *testing.T) {
 		require.PanicsWithValue(e, "trace", func() { _ = l.Do(context.WithValue(e.Ctx, traceKey{}, "trace"), "k", testenv.Nothing) })
 		e.Empty()
 		require.NoError(e, l.Do(e.Ctx, "k", testenv.Nothing, redislock.WithHook(nil)))
+	})
+}
+
+func TestHookThatEndsItsGoroutineHearsOfLaterLosses(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		lost := make(chan string, 3)
+		l := e.Locker(redislock.WithHook(func(_ context.Context, event redislock.Event) {
+			if event.Type == redislock.EventLost {
+				lost <- event.Key
+				runtime.Goexit()
+			}
+		}))
+		for _, key := range []string{"a", "b", "c"} {
+			e.TakeAll(l.Mutex(key))
+			e.Remove(key)
+			require.Equal(e, key, testenv.Receive(e, lost))
+		}
 	})
 }
