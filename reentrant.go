@@ -110,7 +110,7 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 			return inner, err
 		}
 		ended := ctx.Done()
-		if endedByShutdown(ctx) {
+		if lock.locker.endedByShutdown(ctx) {
 			ended = nil
 		}
 		select {
@@ -122,13 +122,16 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 }
 
 // Shutdown ends a lease's context, but waits for its work. That may still have to nest.
-func endedByShutdown(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrClosed) }
+// The cause alone does not tell: an errgroup can take its cause from another Locker's error.
+func (l *Locker) endedByShutdown(ctx context.Context) bool {
+	return l.isClosing() && errors.Is(context.Cause(ctx), ErrClosed)
+}
 
 // tryAdmit is one look for admit. It returns a channel if there is something to wait for.
 func (l *Lease) tryAdmit(ctx context.Context, lock *Lock, key string, deadline time.Time) (*Lease, <-chan struct{}, error) {
 	s := l.state
 	status, ctxErr := s.check(), ctx.Err()
-	if status == nil && endedByShutdown(ctx) {
+	if status == nil && lock.locker.endedByShutdown(ctx) {
 		ctxErr = nil
 	}
 	s.mu.Lock()

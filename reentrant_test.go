@@ -181,3 +181,21 @@ func TestLeaseOfAnotherLockerDoesNotNest(t *testing.T) {
 		e.Only(err, redislock.ErrLocked)
 	})
 }
+
+func TestNestedWaitEndsWithAContextWhoseCauseIsAnotherLockersErrClosed(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		lock := e.Locker().Reentrant("k")
+		outer := e.Take(lock)
+		inner := e.TakeWith(outer.Context(), lock)
+		ctx, cancel := context.WithCancelCause(outer.Context())
+		waiter := testenv.Start(ctx, lock, redislock.Forever)
+		e.Pending(waiter)
+
+		cancel(redislock.ErrClosed)
+		require.ErrorIs(e, e.Failure(waiter), context.Canceled)
+		e.Unlock(inner)
+		_, err := lock.TryLock(ctx)
+		require.ErrorIs(e, err, context.Canceled)
+		e.Unlock(outer)
+	})
+}
