@@ -8,10 +8,11 @@ import (
 )
 
 // released is the latest release, which no workload may fall behind.
-const released = "ff1bc2b"
+const released = "a672c2f"
 
 // buildBaseline builds this program in dir with the library as it was at a git
 // revision, and returns its path. It must be called from the bench directory.
+// A file that needs a newer API stays out of it with "//go:build !baseline".
 func buildBaseline(revision, dir string) (string, error) {
 	archive, program := filepath.Join(dir, "library.tar"), filepath.Join(dir, "baseline")
 	for _, args := range [][]string{
@@ -21,7 +22,7 @@ func buildBaseline(revision, dir string) (string, error) {
 		{"rm", "-rf", filepath.Join(dir, "bench"), filepath.Join(dir, "internal", "testkit")},
 		{"cp", "-R", ".", filepath.Join(dir, "bench")},
 		{"cp", "-R", "../internal/testkit", filepath.Join(dir, "internal")},
-		{"go", "-C", filepath.Join(dir, "bench"), "build", "-o", program},
+		{"go", "-C", filepath.Join(dir, "bench"), "build", "-tags", "baseline", "-o", program},
 	} {
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Stderr = os.Stderr

@@ -14,7 +14,8 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 )
 
-// drawChart shows each library at its best setting for each panel.
+// drawChart shows each library at its best setting for each panel of speed, and with its
+// defaults for the overlap.
 func drawChart(all []results, path string) error {
 	plot.DefaultFont.Variant, plotter.DefaultFont.Variant = "Sans", "Sans"
 	var plots []*plot.Plot
@@ -76,7 +77,7 @@ func bars(r results, m metric) (*plot.Plot, error) {
 	p.Add(text)
 	p.NominalY(families...)
 	p.HideX()
-	p.X.Max *= 1.15
+	p.X.Min, p.X.Max = 0, 1.15*p.X.Max
 	p.Title.Padding = 6
 	return p, nil
 }

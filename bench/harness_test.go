@@ -3,7 +3,8 @@ package main
 import (
 	"context"
 	"io"
-	"slices"
+	"math"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -85,8 +86,7 @@ func TestHandoffCountsAWaiterThatIsNeverWoken(t *testing.T) {
 
 func TestTargetsCompareRowsOfOneSize(t *testing.T) {
 	measured := func(name string, size int, value float64) row {
-		i := slices.IndexFunc(libraries, func(lib library) bool { return lib.name == name })
-		return row{trial{Library: i, Size: size}, []figures{{rate: value}}}
+		return row{trial{Library: name, Size: size}, []figures{{rate: value}}}
 	}
 	r := results{rows: []row{measured(ours, 1, 90), measured(ours, 2, 45), measured(baseline, 1, 120), measured(baseline, 2, 0)}}
 	for peer, want := range map[string]float64{"": 45, bestSize: 0.5, baseline: 0.75} {
@@ -94,4 +94,22 @@ func TestTargetsCompareRowsOfOneSize(t *testing.T) {
 		require.True(t, found, peer)
 		require.InDelta(t, want, got, 1e-9, peer)
 	}
+}
+
+func TestEstimateCoversTheTruthDespiteStalls(t *testing.T) {
+	const runs, truth = 1000, -0.03
+	rng, covered := rand.New(rand.NewPCG(1, 1)), 0
+	for range runs {
+		samples := make([]float64, 60)
+		for i := range samples {
+			samples[i] = truth + 0.05*rng.NormFloat64()
+		}
+		samples[0], samples[1] = math.Inf(-1), 3 // a stall in either trial of a pair
+		mean, margin := estimate(samples)
+		require.Less(t, margin, tolerance)
+		if math.Abs(mean-truth) <= margin {
+			covered++
+		}
+	}
+	require.InDelta(t, 0.95, float64(covered)/runs, 0.02)
 }

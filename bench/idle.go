@@ -16,7 +16,7 @@ import (
 
 // atRest measures the counted clients' commands and the server's CPU for d.
 func atRest(admin *redis.Client, d time.Duration) (figures, error) {
-	time.Sleep(warmUp)
+	time.Sleep(*warmUp)
 	cpuBefore, errBefore := serverCPU(admin)
 	began := time.Now()
 	sent := counter.during(window{began, began.Add(d)})

@@ -12,17 +12,18 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime/pprof"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-
-	"github.com/redislock/redislock/internal/testkit/testredis"
 )
 
 var (
 	rounds  = flag.Int("rounds", 3, "how many times to measure each library on each workload")
 	long    = flag.Int("long-rounds", 1, "the same for the long workloads, from narrow on; 0 leaves them out")
 	length  = flag.Duration("time", time.Second, "how long each measurement lasts; twice that on one key")
+	warmUp  = flag.Duration("warm-up", 300*time.Millisecond, "how long the load runs before each measurement")
+	paired  = flag.Duration("paired", 0, "spend this long comparing the library with the baseline alone, in many short rounds")
 	only    = flag.String("only", "", "a regular expression that workload/row must match")
 	against = flag.String("against", released, "a git `revision` of the library to measure too, in the row "+baseline+"; empty for none")
 	chart   = flag.String("chart", "", "an SVG or PNG `file` to draw the chart in")
@@ -35,17 +36,24 @@ const trialVariable = "REDISLOCK_BENCH_TRIAL"
 
 // A trial is one library on one workload, at one of its sizes. It makes a row of the workload's table.
 type trial struct {
-	Workload, Library, Size int
-	Addrs                   []string
+	Workload, Library string
+	Size              int
+	Addrs             []string
 }
 
-func (t trial) library() library { return libraries[t.Library] }
+func (t trial) library() library {
+	return libraries[slices.IndexFunc(libraries, func(l library) bool { return l.name == t.Library })]
+}
+
+func (t trial) workload() workload {
+	return workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == t.Workload })]
+}
 
 func (t trial) name() string {
-	if len(workloads[t.Workload].sizes) == 1 {
-		return t.library().name
+	if len(t.workload().sizes) == 1 {
+		return t.Library
 	}
-	return t.library().name + ", " + format(float64(t.Size))
+	return t.Library + ", " + format(float64(t.Size))
 }
 
 func main() {
@@ -66,31 +74,35 @@ func compare() error {
 	if err != nil {
 		return err
 	}
-	var baselineProgram string
+	began, r := time.Now(), runner{running: map[deployment]*servers{}}
+	defer r.close()
 	if *against != "" {
 		dir, err := os.MkdirTemp("", "baseline")
 		if err != nil {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(dir) }()
-		if baselineProgram, err = buildBaseline(*against, dir); err != nil {
+		if r.baselineProgram, err = buildBaseline(*against, dir); err != nil {
 			return err
 		}
 	}
+	if *paired > 0 {
+		return r.comparePairs(wanted, began.Add(*paired))
+	}
 	var all []results
-	for w, load := range workloads {
-		trials := trialsOf(w, wanted)
+	for _, load := range workloads {
+		trials := trialsOf(load, wanted)
 		if len(trials) == 0 || load.rounds() < 1 {
 			continue
 		}
 		began := time.Now()
-		r, err := measure(trials, baselineProgram)
+		table, err := r.measure(trials)
 		if err != nil {
 			return fmt.Errorf("%s: %w", load.name, err)
 		}
 		log.Printf("%s took %.0f s", load.name, time.Since(began).Seconds())
-		r.print()
-		all = append(all, r)
+		table.print()
+		all = append(all, table)
 	}
 	if len(all) == 0 {
 		return errors.New("-only and -rounds leave nothing to measure")
@@ -103,14 +115,13 @@ func compare() error {
 	return nil
 }
 
-func trialsOf(w int, wanted *regexp.Regexp) (trials []trial) {
-	load := workloads[w]
-	for i, lib := range libraries {
+func trialsOf(load workload, wanted *regexp.Regexp) (trials []trial) {
+	for _, lib := range libraries {
 		if !load.admits(lib) || lib.name == baseline && *against == "" {
 			continue
 		}
 		for _, size := range load.sizes {
-			if t := (trial{Workload: w, Library: i, Size: size}); wanted.MatchString(load.name + "/" + t.name()) {
+			if t := (trial{Workload: load.name, Library: lib.name, Size: size}); wanted.MatchString(load.name + "/" + t.name()) {
 				trials = append(trials, t)
 			}
 		}
@@ -118,66 +129,54 @@ func trialsOf(w int, wanted *regexp.Regexp) (trials []trial) {
 	return trials
 }
 
+// A runner starts trials, and has the servers that they run on.
+type runner struct {
+	baselineProgram string
+	running         map[deployment]*servers
+}
+
 // measure interleaves a workload's trials, and starts each round with a different one.
-func measure(trials []trial, baselineProgram string) (results, error) {
-	r := results{workload: workloads[trials[0].Workload]}
+func (r *runner) measure(trials []trial) (results, error) {
+	table := results{workload: trials[0].workload()}
 	for _, t := range trials {
-		r.rows = append(r.rows, row{trial: t})
+		table.rows = append(table.rows, row{trial: t})
 	}
-	for round := range r.rounds() {
-		for i := range r.rows {
-			row, program := &r.rows[(i+round)%len(r.rows)], os.Args[0]
-			if row.library().name == baseline {
-				program = baselineProgram
-			}
-			f, err := spawn(program, row.trial)
+	for round := range table.rounds() {
+		for i := range table.rows {
+			row := &table.rows[(i+round)%len(table.rows)]
+			f, err := r.spawn(row.trial, os.Args[1:])
 			if err != nil {
-				return r, fmt.Errorf("%s: %w", row.name(), err)
+				return table, fmt.Errorf("%s: %w", row.name(), err)
 			}
 			row.samples = append(row.samples, f)
 		}
 	}
-	return r, nil
+	return table, nil
 }
 
-// spawn runs a trial against fresh servers. A proxy stays in this process, so that
-// its allocations and goroutines are not counted as the library's.
-func spawn(program string, t trial) (f figures, err error) {
-	load := workloads[t.Workload]
-	var config []string
-	if load.cluster {
-		config = []string{"cluster-enabled yes"}
+// spawn runs a trial in a process with those flags, on empty servers.
+func (r *runner) spawn(t trial, flags []string) (f figures, err error) {
+	load := t.workload()
+	s, err := r.serversOf(load.deployment)
+	if err != nil {
+		return nil, err
 	}
-	for i := range load.nodes {
-		server, err := testredis.Launch(config...)
-		if err != nil {
-			return nil, err
-		}
-		defer server.Close()
-		if t.Addrs = append(t.Addrs, server.Addr); i >= load.nodes-load.frozen {
-			if err := server.Freeze(); err != nil {
-				return nil, err
-			}
-		}
-		if load.delay > 0 {
-			proxy, err := startProxy(server.Addr, load.delay)
-			if err != nil {
-				return nil, err
-			}
-			defer func() { _ = proxy.Close() }()
-			t.Addrs[i] = proxy.Addr().String()
-		}
+	if load.long { // it may change their settings, or leave their memory fragmented
+		defer r.close()
 	}
-	if load.cluster {
-		if err := formCluster(t.Addrs); err != nil {
-			return nil, err
-		}
+	if err := s.prepare(); err != nil {
+		return nil, err
 	}
+	t.Addrs = s.addrs
 	spec, err := json.Marshal(t)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(program, os.Args[1:]...)
+	program := os.Args[0]
+	if t.Library == baseline {
+		program = r.baselineProgram
+	}
+	cmd := exec.Command(program, flags...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), trialVariable+"="+string(spec)), os.Stderr
 	output, err := cmd.Output()
 	if err != nil {
@@ -201,8 +200,8 @@ func runTrial() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	onCluster = workloads[t.Workload].cluster
-	f, err := workloads[t.Workload].run(t.library(), t.Addrs, t.Size)
+	onCluster = t.workload().cluster
+	f, err := t.workload().run(t.library(), t.Addrs, t.Size)
 	if err != nil {
 		return err
 	}

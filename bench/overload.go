@@ -60,7 +60,7 @@ func manyWaiters(_ library, addrs []string, n int) (figures, error) {
 	if first.Unlock(ctx) != nil {
 		failed.Add(1)
 	}
-	time.Sleep(warmUp)
+	time.Sleep(*warmUp)
 	began, before := time.Now(), done.Load()
 	time.Sleep(3 * *length) // it has one round, not three
 	f[handOverRate] = float64(done.Load()-before) / time.Since(began).Seconds()

@@ -88,7 +88,7 @@ var headlines = []struct {
 	metric   metric
 	title    string
 }{
-	{"net16", rate, "2 ms round trip, 16 callers"},
+	{"restart", longestOverlap, "Two holders after Redis restarts, with default settings"},
 	{"net256", rate, "2 ms round trip, 256 callers"},
 	{"nethot", rate, "2 ms round trip, 32 callers on one key"},
 	{"nethot", tailWait, "2 ms round trip, 32 callers on one key"},
@@ -126,7 +126,7 @@ func printSummary(all []results) {
 	if len(table) == 0 {
 		return
 	}
-	fmt.Print("### Summary: each library at its best setting\n\n")
+	fmt.Print("### Summary: each library at its best setting for speed\n\n")
 	printHeading(append([]string{"Workload", "Figure"}, families...)...)
 	for _, cells := range table {
 		printRow(cells...)

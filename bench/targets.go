@@ -29,6 +29,7 @@ var targets = []target{
 	{"quorum", rate, failFast, 3.5},
 	{"frozen", rate, failFast, 0.9}, {"frozen", goroutines, "", 50},
 	{"cluster", rate, bestPeer, 1}, {"cluster", errored, "", 0},
+	{"restart", longestOverlap, "", 0}, {"deleted", longestOverlap, "", 500},
 	{"narrow", rateKept, "", 0.5}, {"narrow", lost, "", 0},
 	{"watchkeys", idleCommands, "", 200}, {"watchkeys", idleCPU, "", 5}, {"watchkeys", errored, "", 0},
 	{"watchreaders", idleCommands, "", 200}, {"watchreaders", idleCPU, "", 5}, {"watchreaders", errored, "", 0},

@@ -72,6 +72,7 @@ type workload struct {
 	deployment
 	sizes   []int    // what run is given: callers, clients or locks
 	long    bool     // it takes too long to repeat by default
+	once    bool     // one round has many samples, and is enough
 	columns []metric // the first is compared with the baseline
 	admits  func(library) bool
 	run     func(lib library, addrs []string, size int) (figures, error)
@@ -84,10 +85,14 @@ type deployment struct {
 }
 
 func (w workload) rounds() int {
-	if w.long {
+	switch {
+	case w.long:
 		return *long
+	case w.once:
+		return min(1, *rounds)
+	default:
+		return *rounds
 	}
-	return *rounds
 }
 
 func uncontended(l library) bool { return l.suits == everywhere || l.suits == freeKeysOnly }
@@ -156,6 +161,14 @@ var workloads = []workload{
 		deployment: deployment{nodes: 3, cluster: true}, run: freeKeys, sizes: []int{256}, admits: manyCallers, columns: []metric{rate, clientCost, errored},
 	},
 	{
+		name: "restart", about: "Redis restarts without its data under 12 holders, at each library's default settings", once: true,
+		run: overlapAfter(restartEmpty), sizes: []int{12}, admits: hasDefaults, columns: overlapColumns,
+	},
+	{
+		name: "deleted", about: "the keys of 12 holders are deleted, at each library's default settings", once: true,
+		run: overlapAfter(deleteKeys), sizes: []int{12}, admits: hasDefaults, columns: overlapColumns,
+	},
+	{
 		name: "narrow", about: "4,000 callers on 4 Lockers share 1 MB/s, with a 300 ms read timeout", long: true,
 		deployment: loopback, run: narrowLink, sizes: []int{4000}, admits: thisLibrary, columns: []metric{rate, patientRate, rateKept, lost},
 	},
@@ -208,10 +221,7 @@ var workloads = []workload{
 	},
 }
 
-const (
-	ttl    = 30 * time.Second
-	warmUp = 300 * time.Millisecond
-)
+const ttl = 30 * time.Second
 
 // callers runs n goroutines, each with a context that ends some time after the
 // trial should, so that a caller which a library never wakes counts as an error.
@@ -219,7 +229,7 @@ func callers(n int, overtime time.Duration, f func(ctx context.Context, i int)) 
 	var wg sync.WaitGroup
 	for i := range n {
 		wg.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), warmUp+*length+overtime)
+			ctx, cancel := context.WithTimeout(context.Background(), *warmUp+*length+overtime)
 			defer cancel()
 			f(ctx, i)
 		})
@@ -242,7 +252,7 @@ func watchGoroutines() func() float64 {
 type window struct{ from, to time.Time }
 
 func newWindow(d time.Duration) window {
-	from := time.Now().Add(warmUp)
+	from := time.Now().Add(*warmUp)
 	return window{from, from.Add(d)}
 }
 
