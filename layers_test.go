@@ -20,7 +20,7 @@ var mayImport = map[string][]string{
 	"internal/observer":   {"driver", "format", "transport"},
 	"internal/driver":     {"format", "protocol", "transport", "work", "uuid"},
 	"internal/format":     {"protocol", "waitgraph", "transport", "uuid"},
-	"internal/transport":  {"work", "go-redis"},
+	"internal/transport":  {"protocol", "work", "go-redis"},
 	"internal/protocol":   nil,
 	"internal/waitgraph":  nil,
 	"internal/work":       nil,

@@ -23,9 +23,11 @@ func Decode(r *protocol.Request, raw *transport.Reply) protocol.Reply {
 			Err: err, Permanent: transport.Permanent(err), MayHaveRun: transport.MayHaveRun(err), TimedOut: transport.TimedOut(err),
 		}}
 	}
-	reply := protocol.Reply{Unreplicated: raw.Unreplicated}
+	reply := protocol.Reply{Unreplicated: raw.Unreplicated, Server: raw.Server}
 	n, isNumber := raw.Value.(int64)
 	switch {
+	case op == protocol.OpCheck:
+		reply.Status = checkStatus(r, raw.Value)
 	case op == protocol.OpInspect:
 		if reply.Snapshot = decodeSnapshot(listOf[string](raw.Value)); reply.Snapshot != nil {
 			reply.Status = protocol.Yes

@@ -72,7 +72,12 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		}
 		return
 	}
-	cmd.Script, cmd.Keys = f.Scripts[scriptNames[r.Op]], append(cmd.Keys, r.Key)
+	cmd.Keys, cmd.Identify = append(cmd.Keys, r.Key), r.Identify
+	if r.Op == protocol.OpCheck {
+		encodeCheck(r, cmd)
+		return
+	}
+	cmd.Script = f.Scripts[scriptNames[r.Op]]
 	switch {
 	case r.Op == protocol.OpFence:
 		cmd.Keys = append(cmd.Keys, fenceKey(r.Key))

@@ -17,6 +17,8 @@ const (
 	OpFence
 	OpDowngrade
 	OpInspect
+	// OpCheck reads a hold, and changes nothing. Without a Token it only asks who the server is.
+	OpCheck
 	// OpQuery runs a script whose meaning is known only above the protocol.
 	OpQuery
 )
@@ -32,10 +34,31 @@ const (
 	Low                    // new acquires
 )
 
+// Identify says whether a request's reply must tell which server gave it.
+type Identify uint8
+
+// The choices.
+const (
+	IdentifyNot    Identify = iota
+	IdentifyServer          // what was learned a moment ago will do, if nothing suggests that it has changed
+	IdentifyKey             // the server must be asked, by way of the request's own key
+)
+
+// A Server is what a server has said of itself. All that will not say have the zero value.
+type Server struct {
+	ID          string        // new at each start
+	Promotion   string        // new each time that it stops being a replica; empty if it has not, or has forgotten
+	Uptime      time.Duration // it has been up for at least this long
+	InCluster   bool
+	HasReplicas bool
+	Key         string // by way of which it was asked
+}
+
 // A Command is what a request asks of a node.
 type Command struct {
 	Op          Op
 	Priority    Priority
+	Identify    Identify
 	LockKeyOnly bool // it names the lock's key alone, and not its queue
 	Enqueue     bool // OpAcquire: join the queue if refused; otherwise leave it
 	Guarded     bool // OpAcquire and OpRenew: Spec.RestartGuard applies
@@ -107,7 +130,7 @@ func (r *Request) Withdrawn() bool { return r.state == withdrawn }
 
 // Replicas is how many replicas must acknowledge what r writes.
 func (r *Request) Replicas() int {
-	if r.Spec == nil {
+	if r.Spec == nil || r.Op == OpCheck {
 		return 0
 	}
 	return r.Spec.Replicas
@@ -134,6 +157,7 @@ type Reply struct {
 	ResultStored bool // OpRelease: Spec.Result is in Redis
 	Revoked      bool // OpRenew, OpFence, OpDowngrade: refused, because the hold has been revoked
 	Failure      *Failure
+	Server       *Server // if Command.Identify asked for it, and the Status is not Failed
 
 	Expiry time.Duration // to the first waiter, until the key expires; otherwise 0
 	Place  int64         // OpAcquire: where the ticket stands. OpHeartbeat: where the first waiter does.

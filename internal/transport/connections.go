@@ -1,6 +1,10 @@
 package transport
 
-import "context"
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+)
 
 // go-redis has no call that closes a pooled connection. It closes one by itself after a
 // timeout, and when the first command of a pipeline gets READONLY. This file uses both.
@@ -57,7 +61,9 @@ func (l *lane[R]) idleConnections() int {
 // SetErr is called by go-redis as it reads each reply. To have the connection closed, it
 // makes the pipeline's first command look as if it had got READONLY. pipeline.run undoes that.
 func (c *command) SetErr(err error) {
-	c.Cmd.SetErr(err)
+	if c.Cmd.SetErr(err); err != nil && (redis.HasErrorPrefix(err, "MOVED ") || redis.HasErrorPrefix(err, "ASK ")) {
+		c.pipeline.redirected.Store(true)
+	}
 	if p := c.pipeline; !p.fakedReadOnly && (c.role == lastPing || FromReplica(err)) {
 		first := &p.cmds[0].(*command).Cmd
 		p.fakedReadOnly, p.realFirstErr = true, first.Err()

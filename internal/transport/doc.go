@@ -15,6 +15,7 @@
 //   - pipeline.go: a batch as go-redis commands, with its WAIT, and their replies.
 //   - merge.go: runs many renewals or releases in one command.
 //   - cluster.go: finds a key's primary, and follows redirects.
+//   - identity.go: finds out which server has answered.
 //
 // # When things go wrong
 //

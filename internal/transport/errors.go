@@ -14,7 +14,7 @@ import (
 
 var (
 	errNotSent      = errors.New("request not sent")
-	errAfterRun     = errors.New("WAIT failed")
+	errAfterRun     = errors.New("failed after the request had run")
 	errNoReply      = errors.New("a client hook kept the request from being answered")
 	errGaveUp       = fmt.Errorf("no reply from Redis: %w", os.ErrDeadlineExceeded)
 	errRewritesKeys = errors.New("the Cluster client has a hook that rewrites keys, which cannot apply to requests that wait for replicas")

@@ -48,6 +48,7 @@ type lane[R any] struct {
 	stuck            int
 	requestsInFlight int // those of stuck pipelines included
 	window           window
+	identity         identity
 	roundTrip        time.Duration
 	quickest         time.Duration // of the pipelines since remeasure, or 0
 	measured         bool          // roundTrip is more than a guess
@@ -161,6 +162,7 @@ func (l *lane[R]) learn(w *worker[R], o outcome) {
 	switch {
 	case o.timedOut:
 		l.window.timedOut(w.load, o.took)
+		l.identity.server = nil
 	case o.took > 0:
 		l.window.answered(w.size, o.took)
 		l.measure(o.took, w.load)

@@ -39,6 +39,10 @@ type Node[R any] struct {
 	mapLoaded     atomic.Bool  // the Cluster's slot map can be read without blocking
 	keysUnchanged atomic.Bool  // the Cluster client is known not to rewrite keys
 	mergeFrom     atomic.Int64 // in ns since 1970; see pauseMerging
+	anonymous     atomic.Bool  // a server has refused to say who it is, so none is asked again
+	oneServer     atomic.Bool  // see IsOneServer
+	hidesCluster  atomic.Bool  // Client wraps a Cluster's, and does not have its methods
+	probeFrom     atomic.Int64 // in ns since 1970; when IsOneServer may probe again
 
 	mu       sync.Mutex // guards the fields below, and every lane
 	lanes    map[destination]*lane[R]

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redislock/redislock/internal/protocol"
 )
 
 const (
@@ -44,6 +47,7 @@ type pipeline struct {
 	err          error // the first of any command, or a hook's
 	waitErr      error
 	unreplicated bool
+	redirected   atomic.Bool // a Cluster has sent one of its commands to another server
 
 	fakedReadOnly bool  // see command.SetErr
 	realFirstErr  error // what the fake replaced
@@ -56,6 +60,7 @@ const (
 	script role = iota
 	scriptWithFallback
 	setNX
+	read
 	probe
 	ping
 	lastPing // its connection is closed afterwards
@@ -68,6 +73,7 @@ type command struct {
 	pipeline *pipeline
 	merged   int // how many requests it is for, if it is for several
 	role     role
+	identify bool // its request is part of the worker's inquiry
 }
 
 // NoRetry stops go-redis from resending the pipeline, which it would do unseen.
@@ -102,11 +108,17 @@ func (p *pipeline) add(c *Command, a attempt) {
 	if a.asking {
 		p.queue(other, "asking")
 	}
-	if c.Script == nil {
+	switch {
+	case c.Read != "":
+		args := p.reserve(read, 2+len(c.Args))
+		args[0], args[1] = c.Read, c.Keys[0]
+		copy(args[2:], c.Args)
+	case c.Script == nil:
 		p.queue(setNX, "set", c.Keys[0], c.Args[0], "nx", "px", c.Args[1])
-	} else {
+	default:
 		p.addScript(c, a)
 	}
+	p.cmds[len(p.cmds)-1].(*command).identify = c.Identify != protocol.IdentifyNot
 	if c.Probe != "" {
 		p.queue(probe, "exists", c.Probe)
 	}
@@ -216,6 +228,8 @@ func (p *pipeline) next() (reply Reply, c *command) {
 	switch {
 	case c.merged > 0 && reply.Err == nil:
 		reply.Value, reply.Err = unmerge(reply.Value, part)
+	case c.role == read && foundNothing(reply.Err):
+		reply.Value, reply.Err = "", nil
 	case c.role != setNX:
 	case reply.Err == nil:
 		reply.Value = int64(1)
@@ -223,7 +237,7 @@ func (p *pipeline) next() (reply Reply, c *command) {
 		reply.Value, reply.Err = int64(0), nil
 	}
 	if reply.Err == nil && p.waitErr != nil {
-		reply.Value, reply.Err = nil, fmt.Errorf("%w: %w", errAfterRun, p.waitErr)
+		reply.Value, reply.Err = nil, fmt.Errorf("WAIT %w: %w", errAfterRun, p.waitErr)
 	}
 	reply.Unreplicated = p.unreplicated
 	if p.read < len(p.cmds) && p.cmds[p.read].(*command).role == probe {
@@ -231,6 +245,10 @@ func (p *pipeline) next() (reply Reply, c *command) {
 		p.read++
 	}
 	return reply, c
+}
+
+func foundNothing(err error) bool {
+	return err != nil && (errors.Is(err, redis.Nil) || redis.HasErrorPrefix(err, "WRONGTYPE"))
 }
 
 func (p *pipeline) result(c *command) (any, error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redislock/redislock/internal/protocol"
 )
 
 // A Priority orders the requests that wait for a pipeline: strictly, and first
@@ -48,6 +50,11 @@ func newScript(source string) *Script {
 type Command struct {
 	// Script is nil for SET Keys[0] Args[0] NX PX Args[1], whose reply is 1 or 0.
 	Script *Script
+	// Read, if it is not empty, names a command to send in place of those, with Keys[0] and
+	// Args. It must change nothing. The reply is an empty string if the key is missing or of another type.
+	Read string
+	// Identify says whether Reply.Server is needed.
+	Identify protocol.Identify
 	// Keys, of which there is at least one, and Args are appended to. Args are
 	// strings and int64s.
 	Keys []string
@@ -70,6 +77,8 @@ type Reply struct {
 	Unreplicated bool
 	// Found reports that the Probe key exists, or could not be looked for.
 	Found bool
+	// Server is who answered, if Command.Identify asked for that and there is no error.
+	Server *protocol.Server
 }
 
 // A Handler gives meaning to requests of type R. Its methods are called

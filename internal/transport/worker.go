@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redislock/redislock/internal/protocol"
 )
 
 // maxSends bounds how often one request is sent. It allows for a pool full of
@@ -33,6 +35,8 @@ type worker[R any] struct {
 	requests []R       // not yet answered
 	attempts []attempt // one for each of requests
 	outcome  outcome   // of the batch so far
+	identity identity  // the lane's, when the batch left
+	inquiry  inquiry   // of the present pipeline
 
 	// Buffers that are used again for each batch.
 	pipe     redis.Pipeliner // only exchange touches it
@@ -46,8 +50,11 @@ type worker[R any] struct {
 type outcome struct {
 	took      time.Duration // of the last pipeline that was answered or timed out, or 0
 	timedOut  bool
-	succeeded bool // for at least one request
-	refused   bool // at least one request got an error reply
+	succeeded bool             // for at least one request
+	refused   bool             // at least one request got an error reply
+	failed    bool             // or any other error
+	server    *protocol.Server // if it was asked who it is
+	dials     uint32           // lane.dials, if that was read
 }
 
 // An attempt says how to send a request, given how it has been refused so far.
@@ -99,7 +106,7 @@ func (w *worker[R]) serve() bool {
 		w.size = len(w.requests)
 		l.inFlight++
 		l.requestsInFlight += w.size
-		w.load = l.requestsInFlight
+		w.load, w.identity = l.requestsInFlight, l.identity
 		l.wakeWorker()
 		n.mu.Unlock()
 
@@ -116,6 +123,7 @@ func (w *worker[R]) serve() bool {
 		}
 		l.requestsInFlight -= w.size
 		l.learn(w, w.outcome)
+		l.learnIdentity(w.outcome, w.departed, now)
 		w.departed, w.stuck, w.outcome = time.Time{}, false, outcome{}
 	}
 	// The worker is kept for a while: a new goroutine would have to grow its stack
@@ -147,13 +155,18 @@ func (w *worker[R]) carry() (ok bool) {
 	for sends := 1; len(w.requests) > 0; sends++ {
 		p, addr := w.encode(), w.attempts[0].addr
 		start := time.Now()
+		w.beginInquiry(p, addr, start)
 		if !w.block(func() { w.exchange(p, addr) }) {
 			return false
 		}
 		if timedOut := p.timedOut(); timedOut || p.err == nil || answered(p.err) {
 			w.outcome.took, w.outcome.timedOut = max(time.Since(start), 1), timedOut
 		}
+		if !w.finishInquiry(p, addr) {
+			return false
+		}
 		w.settle(p, sends < maxSends)
+		w.identity.server = nil // what has to be sent again may find another server
 	}
 	return true
 }
@@ -178,6 +191,7 @@ func (w *worker[R]) encode() *pipeline {
 	if len(w.requests) == 1 {
 		p.ctx.values = h.Context(w.requests[0])
 	}
+	w.inquiry = inquiry{keys: w.inquiry.keys[:0]}
 	merging := w.lane.node.mayMerge(len(w.requests))
 	for i, r := range w.requests {
 		a := w.attempts[i]
@@ -190,6 +204,7 @@ func (w *worker[R]) encode() *pipeline {
 		} else {
 			w.merger.flush(p)
 			p.add(c, a)
+			w.inquiry.add(c)
 		}
 	}
 	w.merger.flush(p)
@@ -203,11 +218,16 @@ func (w *worker[R]) settle(p *pipeline, mayResend bool) {
 	for i, r := range w.requests {
 		a := w.attempts[i]
 		if a.addr == addr {
-			if reply, c := p.next(); !w.lane.retry(&a, &reply, c) || !mayResend {
+			reply, c := p.next()
+			if c.identify {
+				w.identify(&reply, c)
+			}
+			if !w.lane.retry(&a, &reply, c) || !mayResend {
 				if reply.Err != nil && n.cluster != nil {
 					reply.Err, reload = p.clusterError(reply.Err), true
 				}
-				w.outcome.succeeded = w.outcome.succeeded || reply.Err == nil
+				w.outcome.succeeded = w.outcome.succeeded || reply.Err == nil && c.role != read // an old primary may refuse only writes
+				w.outcome.failed = w.outcome.failed || reply.Err != nil
 				w.outcome.refused = w.outcome.refused || answered(reply.Err)
 				w.answered, w.replies = append(w.answered, r), append(w.replies, reply)
 				continue
