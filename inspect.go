@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redislock/redislock/internal/driver"
@@ -44,6 +45,15 @@ type Holder struct {
 	// several such waits, this is the longest. Earlier releases do not tell.
 	WaitsFor string
 	Revoked  bool // it can no longer be renewed; see Locker.Revoke
+}
+
+// HolderID returns the Holder.ID of the hold that has this Lease.Token, or "" for any other text.
+// Unlike the token, the ID is fit for a log, and lets a program find its own hold in a Status.
+func HolderID(token string) string {
+	if token = strings.TrimSpace(token); !format.IsOurs(token) {
+		return ""
+	}
+	return format.HolderID(token)
 }
 
 // A Waiter describes one place in a queue. Escape its text for display.

@@ -70,7 +70,7 @@ func printJSON(s redislock.Status, deadlock cycle) error {
 	}
 	var steps []stepJSON
 	for _, step := range deadlock {
-		steps = append(steps, stepJSON{Key: step.key, Host: step.host, PID: step.pid, WaitsFor: step.waitsFor})
+		steps = append(steps, stepJSON{Key: step.Key, Host: step.Host, PID: step.PID, WaitsFor: step.WaitsFor})
 	}
 	if deadlock.includes(s.Key) {
 		out.Deadlock = steps

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/redislock/redislock"
-	"github.com/redislock/redislock/internal/unexported"
 )
 
 // revoke stops holds from being renewed. It says on stderr whose they are, and when they will end.
@@ -37,10 +36,7 @@ func revoke(args []string) error {
 		return err
 	}
 
-	holders := slices.DeleteFunc(slices.Clone(before.Holders), func(h redislock.Holder) bool {
-		return h.Kept || id != "" && !strings.EqualFold(h.ID, id)
-	})
-	revoked, err := d.revokeEach(key, holders)
+	revoked, err := revokeHolds(d, before, id)
 	switch {
 	case err != nil:
 		return err
@@ -59,30 +55,32 @@ func revoke(args []string) error {
 	return nil
 }
 
-// revokeEach returns the IDs of the holds that it revoked, which leaves out any that had ended.
-func (d *deployment) revokeEach(key string, holders []redislock.Holder) (revoked []string, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), reachLimit)
+// revokeHolds revokes the hold with that ID, or all if it is empty. It returns the IDs of those
+// that it revoked, which leaves out any that had ended.
+func revokeHolds(d *deployment, before redislock.Status, id string) (ids []string, err error) {
+	key := before.Key
+	ctx, cancel := context.WithTimeout(context.Background(), reachLimit*time.Duration(max(len(before.Holders), 1)))
 	defer cancel()
-	revokeOne, err := unexported.Of(d.Locker).Revoker(ctx, key)
-	if err != nil {
-		return nil, unanswered(ctx, key, err)
-	}
-	for _, h := range holders {
-		ctx, cancel := context.WithTimeout(context.Background(), reachLimit)
-		err := unanswered(ctx, key, revokeOne(ctx, h.ID))
-		cancel()
-		switch {
-		case errors.Is(err, redislock.ErrNotHeld):
-		case errors.Is(err, redislock.ErrInvalid):
-			return nil, usagef("%q is data or another library's lock, which cannot be revoked; see redislock status and unlock --force", key)
-		case err != nil:
-			return nil, err
-		default:
-			sayf("revoked the hold of %s on %q", describeAll([]redislock.Holder{h}), key)
-			revoked = append(revoked, h.ID)
+	var revoked []redislock.Holder
+	if id == "" {
+		revoked, err = d.RevokeAll(ctx, key)
+	} else if h, found := holderWithID(before, id); found {
+		if err = d.Revoke(ctx, key, id); err == nil {
+			revoked = append(revoked, h)
 		}
 	}
-	return revoked, nil
+	for _, h := range revoked {
+		sayf("revoked the hold of %s on %q", describeAll([]redislock.Holder{h}), key)
+		ids = append(ids, h.ID)
+	}
+	switch {
+	case errors.Is(err, redislock.ErrNotHeld):
+		return nil, nil
+	case errors.Is(err, redislock.ErrInvalid):
+		return nil, usagef("%q is data or another library's lock, which cannot be revoked; see redislock status and unlock --force", key)
+	default:
+		return ids, unanswered(ctx, key, err)
+	}
 }
 
 // sayWhenFree looks again, because a hold may have been renewed just before it was revoked.

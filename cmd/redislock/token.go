@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/redislock/redislock"
-	"github.com/redislock/redislock/internal/format"
 )
 
 const tokenVariable = "REDISLOCK_TOKEN"
@@ -61,7 +60,7 @@ func (d *deployment) renew(key, token string, ttl time.Duration) error {
 	if err != nil {
 		return unanswered(ctx, key, err)
 	}
-	if h, _ := holderWithID(s, format.HolderID(token)); h.Revoked {
+	if h, _ := holderWithID(s, redislock.HolderID(token)); h.Revoked {
 		return fmt.Errorf("this token's hold on %q was revoked, and will end %s; stop the work, and then unlock", key, byWhen(h.Left))
 	}
 	return notHeldByToken(key)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/redislock/redislock"
-	"github.com/redislock/redislock/internal/format"
 )
 
 // unlock releases a token's hold, or with --force removes others'. It says on stderr what it did.
@@ -55,11 +54,11 @@ func unlock(args []string) error {
 // release fails if the token does not hold key. It does not resume the hold, since that is
 // a renewal, which needs replicas or a majority that a release can do without.
 func (d *deployment) release(ctx context.Context, key, token string) error {
-	if !format.IsOurs(token) { // or any string could be deleted by giving its value
+	id := redislock.HolderID(token)
+	if id == "" { // or any string could be deleted by giving its value
 		_, err := d.Inspect(ctx, key) // an unreachable Redis is status 69, whatever the token
 		return cmp.Or(err, notHeldByToken(key))
 	}
-	id := format.HolderID(token)
 	before, unseen := d.glance(ctx, key)
 	hold, held := holderWithID(before, id)
 	switch err := d.ForceUnlockHolder(ctx, key, id); {
