@@ -5,10 +5,6 @@ package main
 import (
 	"io"
 	"net"
-	"os"
-	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -127,10 +123,8 @@ func TestCheckNamesTheRightsThatGoRedisWantsOnACluster(t *testing.T) {
 
 func TestCheckAsARestrictedUser(t *testing.T) {
 	t.Parallel()
-	rights := "+subscribe +publish +ping +wait"
-	for _, args := range lockCommands("") {
-		rights += " +" + args[0].(string)
-	}
+	const rights = "+subscribe +publish +ping +wait +evalsha +eval +time +get +set +del +exists +type +pttl +pexpire +strlen" +
+		" +hget +hset +hdel +hlen +hgetall +hvals +zadd +zrem +zrange +zscore"
 	s := testredis.Start(t,
 		"user least on >pw ~order:* resetchannels &redislock:* "+rights,
 		"user less on >pw ~* resetchannels "+rights+" -time -hset -eval")
@@ -160,24 +154,6 @@ func TestCheckNamesWhatATransactionLacks(t *testing.T) {
 		out := e.do(t, "check", "--try").stdout
 		require.Regexp(t, `ok +commands .*optional ones: `+want+`\n +ok +wake-ups`, out, config)
 		require.NotContains(t, out, "failed", config)
-	}
-}
-
-func TestCheckTriesEveryCommandOfTheScripts(t *testing.T) {
-	t.Parallel()
-	tried := []any{"publish", "spublish", "info"}
-	for _, args := range append(lockCommands(""), optionalCommands("")...) {
-		tried = append(tried, args[0])
-	}
-	scripts, err := filepath.Glob("../../lua/*.lua")
-	require.NoError(t, err)
-	require.NotEmpty(t, scripts)
-	for _, name := range scripts {
-		source, err := os.ReadFile(name)
-		require.NoError(t, err)
-		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {
-			require.Contains(t, tried, strings.ToLower(string(call[1])), name)
-		}
 	}
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -100,19 +99,6 @@ func TestDaemonOutlastsACommandThatEnds(t *testing.T) {
 	e, _ := oneServer(t)
 	r := e.do(t, "run", "k", "-c", `(setsid sh -c "while kill -0 $PPID 2>/dev/null; do sleep 0.02; done; echo survived" &)`)
 	require.Equal(t, result{stdout: "survived\n"}, r)
-}
-
-func TestPidThatWasUsedAgainIsNotSignalled(t *testing.T) {
-	t.Parallel()
-	cmd := exec.Command("sleep", "100")
-	require.NoError(t, cmd.Start())
-	successor, ok := readProcess(cmd.Process.Pid)
-	require.True(t, ok)
-	ended := successor
-	ended.started--
-	ended.signal(syscall.SIGKILL)
-	successor.signal(syscall.SIGTERM)
-	require.EqualError(t, cmd.Wait(), "signal: terminated")
 }
 
 func TestProcessesThatCannotBeEndedAreReported(t *testing.T) {

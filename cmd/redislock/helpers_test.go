@@ -61,6 +61,15 @@ func TestMain(m *testing.M) {
 // An env is the variables that tell the binary where Redis is.
 type env []string
 
+type topology string
+
+const (
+	server   topology = "server"
+	sentinel topology = "sentinel"
+	cluster  topology = "cluster"
+	redlock  topology = "redlock"
+)
+
 func at(t topology, urls ...string) env {
 	return env{"REDISLOCK_TOPOLOGY=" + string(t), "REDIS_URL=" + strings.Join(urls, " ")}
 }

@@ -18,10 +18,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/pflag"
+
+	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/cmd/redislock/internal/child"
+	"github.com/redislock/redislock/cmd/redislock/internal/cli"
+	"github.com/redislock/redislock/cmd/redislock/internal/display"
+	"github.com/redislock/redislock/cmd/redislock/internal/exit"
 )
 
 const overview = `Usage:
@@ -39,40 +44,40 @@ The server comes from REDIS_URL or --url. Add --help to a subcommand for its fla
 `
 
 func main() {
-	playRole()
+	child.ServeIfGuard()
 	logging.Disable() // stderr belongs to the command that is run
-	exit(dispatch(os.Args[1:]))
+	end(dispatch(os.Args[1:]))
 }
 
 func dispatch(args []string) error {
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, overview)
-		return exitUsage
+		return exit.Usage
 	}
 	var err error
 	switch name, args := args[0], args[1:]; name {
 	case "run":
-		err = run(args)
+		err = cli.Run(args)
 	case "lock":
-		err = lock(args)
+		err = cli.Lock(args)
 	case "extend":
-		err = extend(args)
+		err = cli.Extend(args)
 	case "status":
-		err = status(args)
+		err = cli.Status(args)
 	case "list":
-		err = list(args)
+		err = cli.List(args)
 	case "revoke":
-		err = revoke(args)
+		err = cli.Revoke(args)
 	case "unlock":
-		err = unlock(args)
+		err = cli.Unlock(args)
 	case "check":
-		err = check(args)
+		err = cli.Check(args)
 	case "help", "-h", "--help":
 		fmt.Print(overview)
 	case "version", "-V", "--version":
-		printVersion()
+		cli.PrintVersion()
 	default:
-		err = usagef("the first argument must be run, lock, extend, unlock, status, list, revoke or check")
+		err = exit.Usagef("the first argument must be run, lock, extend, unlock, status, list, revoke or check")
 	}
 	if errors.Is(err, pflag.ErrHelp) {
 		return nil
@@ -80,10 +85,36 @@ func dispatch(args []string) error {
 	return err
 }
 
-func printVersion() {
-	version := "(unknown)"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		version = info.Main.Version
+// end ends the program as err calls for.
+func end(err error) {
+	if err == nil {
+		os.Exit(0)
 	}
-	fmt.Println("redislock", version)
+	if code, ok := errors.AsType[exit.Code](err); ok {
+		os.Exit(int(code))
+	}
+	if s, ok := errors.AsType[exit.Signalled](err); ok {
+		child.InterruptShell(s)
+		os.Exit(int(exit.Signal) + int(s.Signal))
+	}
+	display.Sayf("%v", err)
+	os.Exit(int(codeOf(err)))
+}
+
+func codeOf(err error) exit.Code {
+	if f, ok := errors.AsType[exit.Error](err); ok {
+		return f.Code
+	}
+	switch {
+	case errors.Is(err, redislock.ErrLost):
+		return exit.Lost
+	case errors.Is(err, child.ErrMaxHold):
+		return exit.MaxHold
+	case errors.Is(err, redislock.ErrUnavailable):
+		return exit.Unavailable
+	case errors.Is(err, redislock.ErrInvalid):
+		return exit.Usage
+	default:
+		return exit.Failure
+	}
 }

@@ -95,14 +95,13 @@ func TestOnceSaysWhenASuccessIsNotRecorded(t *testing.T) {
 func TestOnceDoesNotRememberACommandThatWasToldToStop(t *testing.T) {
 	t.Parallel()
 	e, client := oneServer(t)
-	for _, s := range endingSignals {
-		number := s.(syscall.Signal)
-		script := fmt.Sprintf(`ulimit -c 0; trap 'exit 0' %d; echo ready; while :; do sleep 0.05; done`, number)
+	for _, s := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM} {
+		script := fmt.Sprintf(`ulimit -c 0; trap 'exit 0' %d; echo ready; while :; do sleep 0.05; done`, s)
 		p := e.holding(t, script, "--once", "1h", "k")
-		p.signal(t, number)
+		p.signal(t, s)
 		r := p.wait(t)
 		require.False(t, exists(t, client), s)
-		require.Equal(t, 128+int(number), r.code, s)
+		require.Equal(t, 128+int(s), r.code, s)
 		require.Contains(t, r.stderr, "not recorded as a success")
 	}
 	r := e.do(t, "run", "--once", "1h", "k", "-c", `trap 'exit 0' TERM; kill $PPID; while :; do sleep 0.05; done`)

@@ -180,3 +180,19 @@ func TestPriorityOrdersWaitersAndIsShown(t *testing.T) {
 		require.Empty(t, p.finish(t).stderr)
 	}
 }
+
+// statusJSON has the fields of --json that the tests read.
+type statusJSON struct {
+	Key     string
+	Held    bool
+	Kind    redislock.Kind
+	Permits int
+	Waiting int
+	Holders []struct {
+		ID, Host, Owner, Metadata string
+		PID, Weight               int
+		Since                     time.Time
+		LeftMS                    *int64 `json:"left_ms"`
+		Kept, Revoked             bool
+	}
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os/signal"
 	"syscall"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestStopRequestEndsEveryDescendantBeforeTheRelease(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if c.signal == syscall.SIGHUP && ignoredAtStart(c.signal) {
+			if c.signal == syscall.SIGHUP && signal.Ignored(c.signal) {
 				t.Skip("HUP is ignored")
 			}
 			e, client := oneServer(t)

@@ -113,12 +113,15 @@ func TestVersion(t *testing.T) {
 func TestSizesInAURLAreChecked(t *testing.T) {
 	t.Parallel()
 	s := testredis.Start(t)
-	for name, limits := range sizeOptions {
+	for name, least := range map[string]int{
+		"pool_size": 0, "min_idle_conns": -1, "max_idle_conns": -1, "max_active_conns": -1, "max_concurrent_dials": -1,
+		"pipeline_pool_size": -1, "pipeline_min_idle_conns": -1, "pipeline_read_buffer_size": -1, "pipeline_write_buffer_size": -1,
+	} {
 		for _, topology := range []topology{server, sentinel, cluster} {
 			for _, n := range []string{"2147483648", "-2147483649"} {
 				at(topology, "redis://"+s.Addr+"?"+name+"="+n).do(t, "status", "k").requireFailure(t, 64, name+" must be from")
 			}
 		}
-		require.Equal(t, result{}, at(server, fmt.Sprintf("redis://%s?%s=%d", s.Addr, name, limits.least)).do(t, "run", "k", "true"), name)
+		require.Equal(t, result{}, at(server, fmt.Sprintf("redis://%s?%s=%d", s.Addr, name, least)).do(t, "run", "k", "true"), name)
 	}
 }
