@@ -20,23 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A version is a released commit.
-type version struct {
-	commit string
-	tags   string // that leave out the parts of Instance which it cannot compile
-
-	once    sync.Once
-	program string
-	err     error
-}
-
-var (
-	firstRelease  = &version{commit: "97aa8d71cce5a17badd095f26f2d648722eb50da", tags: "firstrelease"}
-	secondRelease = &version{commit: "ff1bc2bdfb4617f4a9782b6c74fdcef7bc5ab834"}
-	allReleases   = []*version{firstRelease, secondRelease}
-)
-
-func (v *version) String() string { return v.commit[:7] }
+// release is the commit that the checkout must run beside.
+const release = "a672c2f1fc88e20a67d01e8e14bf8747af489680"
 
 var buildDir string
 
@@ -56,54 +41,55 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var errNoHistory = errors.New("these tests need a clone that has the released commits")
+var errNoHistory = errors.New("these tests need a clone that has the released commit")
 
-// path returns the path of a program that serves an Instance of v.
-func (v *version) path(t *testing.T) string {
-	v.once.Do(func() { v.program, v.err = v.build() })
-	if errors.Is(v.err, errNoHistory) && os.Getenv("CI") == "" {
-		t.Skip(v.err)
+var buildOnce = sync.OnceValues(build)
+
+// releasedProgram returns the path of a program that serves an Instance of the release.
+func releasedProgram(t *testing.T) string {
+	program, err := buildOnce()
+	if errors.Is(err, errNoHistory) && os.Getenv("CI") == "" {
+		t.Skip(err)
 	}
-	require.NoError(t, v.err)
-	return v.program
+	require.NoError(t, err)
+	return program
 }
 
-// build compiles v as if its files were in testdata, by an overlay. The build cache knows a
+// build compiles the release as if its files were in testdata, by an overlay. The build cache knows a
 // package by its directory, so it would miss in a new temporary one. -trimpath would cure
 // that, but could not use the go-redis that was compiled for these tests.
-func (v *version) build() (string, error) {
+func build() (string, error) {
 	root, err := filepath.Abs("testdata")
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(buildDir, v.commit)
-	names, err := v.extract(dir)
+	names, err := extract(buildDir)
 	if err != nil {
 		return "", err
 	}
-	files := map[string]string{}
+	here := filepath.Join("internal", "integration", "sidebyside")
+	files := map[string]string{filepath.Join(root, here, "instance.go"): filepath.Join(root, "..", "instance.go")}
 	for _, name := range names {
-		files[filepath.Join(root, name)] = filepath.Join(dir, name)
+		if filepath.Dir(name) != here { // the release has instance files of its own
+			files[filepath.Join(root, name)] = filepath.Join(buildDir, name)
+		}
 	}
-	for _, name := range []string{"instance.go", "instance_first.go", "instance_second.go"} {
-		files[filepath.Join(root, "internal", "integration", "sidebyside", name)] = filepath.Join(root, "..", name)
-	}
-	overlay, program := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "instance")
+	overlay, program := filepath.Join(buildDir, "overlay.json"), filepath.Join(buildDir, "instance")
 	text, err := json.Marshal(struct{ Replace map[string]string }{files})
 	if err == nil {
 		err = os.WriteFile(overlay, text, 0o600)
 	}
 	if err == nil {
-		_, err = run(root, "go", "build", "-overlay", overlay, "-tags", v.tags, "-buildvcs=false",
+		_, err = run(root, "go", "build", "-overlay", overlay, "-buildvcs=false",
 			"-gcflags=github.com/redislock/redislock/...=-l", // inlining would double the time
 			"-ldflags=-s", "-o", program, "./instance")
 	}
 	return program, err
 }
 
-// extract writes v's files under dir, and returns their names.
-func (v *version) extract(dir string) (names []string, err error) {
-	archive, err := run("../../..", "git", "archive", v.commit)
+// extract writes the release's files under dir, and returns their names.
+func extract(dir string) (names []string, err error) {
+	archive, err := run("../../..", "git", "archive", release)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoHistory, err)
 	}

@@ -1,7 +1,6 @@
 package sidebyside
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"net/rpc"
@@ -26,7 +25,6 @@ type fleet struct {
 	*testing.T
 	Deployment
 	servers []*testredis.Server
-	version *version // of its released instances
 }
 
 type setup string
@@ -37,30 +35,27 @@ const (
 	redlock setup = "redlock"
 )
 
+// A Cluster takes seconds to start, so it is only for tests of helper keys and channels.
 var (
 	ordered    = []setup{server, cluster}
 	everywhere = []setup{server, cluster, redlock}
 )
 
-// on runs test on each of the setups, once beside each release.
-func on(t *testing.T, setups []setup, test func(*fleet)) { beside(t, allReleases, setups, test) }
-
-func beside(t *testing.T, versions []*version, setups []setup, test func(*fleet)) {
+// on runs test on each of the setups, which it has to itself.
+func on(t *testing.T, setups []setup, test func(*fleet)) {
 	t.Parallel()
-	for _, v := range versions {
-		for _, s := range setups {
-			t.Run(fmt.Sprintf("%v/%s", v, s), func(t *testing.T) {
-				t.Parallel()
-				test(newFleet(t, v, s))
-			})
-		}
+	for _, s := range setups {
+		t.Run(string(s), func(t *testing.T) {
+			t.Parallel()
+			test(newFleet(t, s))
+		})
 	}
 }
 
-func newFleet(t *testing.T, v *version, s setup) *fleet {
+func newFleet(t *testing.T, s setup) *fleet {
 	testredis.Require(t)
-	v.path(t)
-	f := &fleet{T: t, version: v, Deployment: Deployment{Cluster: s == cluster, Protocol: testredis.Protocol()}}
+	releasedProgram(t)
+	f := &fleet{T: t, Deployment: Deployment{Cluster: s == cluster, Protocol: testredis.Protocol()}}
 	if f.Cluster {
 		f.servers = testredis.StartCluster(t, false).Primaries
 		f.Addrs = []string{f.servers[0].Addr}
@@ -99,7 +94,7 @@ type peer struct {
 
 // released starts a process that runs the released version.
 func (f *fleet) released() *peer {
-	cmd := exec.Command(f.version.path(f.T))
+	cmd := exec.Command(releasedProgram(f.T))
 	cmd.Stderr = os.Stderr
 	requests, err := cmd.StdinPipe()
 	require.NoError(f, err)
@@ -198,7 +193,7 @@ func (p *peer) startOnce(j Job) (h Hold) {
 func (p *peer) finishOnce(h Hold, failure string) error {
 	p.Helper()
 	require.NotZero(p, h, "%s did not run the job", p.name)
-	return p.call("FinishOnce", Outcome{h, failure}, nil)
+	return p.call("FinishOnce", Outcome{Hold: h, Failure: failure}, nil)
 }
 
 // A waiter is a call of Lock or StartOnce in the background.
@@ -250,6 +245,9 @@ func (w *waiter) stillWaits() {
 	w.Helper()
 	require.Empty(w, w.pending.Done, "%s has stopped waiting", w.name)
 }
+
+// Each version finds a key's helper keys by its braces.
+var keyForms = []string{"order:1", "{shop}1", "a}b"}
 
 // kinds returns a request for each kind of lock on key. No two can hold it together.
 func (f *fleet) kinds(key string) []Request {

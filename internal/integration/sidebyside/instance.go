@@ -1,9 +1,9 @@
-// Package sidebyside runs each released version beside the checkout, as a rollout does.
+// Package sidebyside runs the last release beside the checkout, as a rollout does, and reads
+// what every release has stored.
 //
-// Its tests take a released commit from git history, add the instance files and
-// testdata/instance to it, and build a process that they steer by RPC. So this file
-// may use only what the first release exports, and instance_second.go what the second
-// does. For anything newer, a test uses a Locker of the checkout directly.
+// Its tests take the released commit from git history, add this file and testdata/instance to
+// it, and build a process that they steer by RPC. So this file may use only what the release
+// exports. For anything newer, a test uses a Locker of the checkout directly.
 package sidebyside
 
 import (
@@ -66,17 +66,17 @@ func (d Deployment) Connect(opts ...redislock.Option) (*redislock.Locker, []redi
 
 // A Request describes a lock, and how long to wait for it.
 type Request struct {
-	Kind            redislock.Kind
-	Key             string
-	Also            []string // further keys, which make a Multi
-	Permits         int
-	Owner, Metadata string
-	TTL, MinHold    time.Duration
-	Wait            time.Duration
-
-	// The first release lacks these.
-	Weight    int
-	PollEvery time.Duration
+	Kind             redislock.Kind
+	Key              string
+	Also             []string // further keys, which make a Multi
+	Permits          int
+	Owner, Metadata  string
+	TTL, MinHold     time.Duration
+	Wait             time.Duration
+	Weight, Priority int
+	PollEvery        time.Duration
+	DeadlockTimeout  *time.Duration
+	Under            Hold // a lease of the same instance, with whose context to wait
 }
 
 func (r Request) options() []redislock.Option {
@@ -87,7 +87,19 @@ func (r Request) options() []redislock.Option {
 	if r.TTL > 0 {
 		opts = append(opts, redislock.WithTTL(r.TTL))
 	}
-	return append(opts, r.laterOptions()...)
+	if r.Weight > 0 {
+		opts = append(opts, redislock.WithWeight(r.Weight))
+	}
+	if r.Priority > 0 {
+		opts = append(opts, redislock.WithPriority(r.Priority))
+	}
+	if r.PollEvery > 0 {
+		opts = append(opts, redislock.WithPolling(r.PollEvery))
+	}
+	if r.DeadlockTimeout != nil {
+		opts = append(opts, redislock.WithDeadlockTimeout(*r.DeadlockTimeout))
+	}
+	return opts
 }
 
 // Lock describes the lock on l, with further options if there are any.
@@ -130,7 +142,11 @@ func (i *Instance) Close(None, *None) error {
 
 // Lock takes a lock.
 func (i *Instance) Lock(r Request, h *Hold) error {
-	lease, err := r.Lock(i.locker).Lock(context.Background(), r.Wait)
+	ctx := context.Background()
+	if r.Under != (Hold{}) {
+		ctx = i.lease(r.Under).Context()
+	}
+	lease, err := r.Lock(i.locker).Lock(ctx, r.Wait)
 	if err == nil {
 		*h = i.remember(lease)
 	}
@@ -183,4 +199,85 @@ func (i *Instance) Inspect(key string, s *redislock.Status) (err error) {
 // ForceUnlock frees a key.
 func (i *Instance) ForceUnlock(key string, _ *None) error {
 	return i.locker.ForceUnlock(context.Background(), key)
+}
+
+// Revoke revokes the oldest hold on a key.
+func (i *Instance) Revoke(key string, _ *None) error {
+	s, err := i.locker.Inspect(context.Background(), key)
+	if err != nil {
+		return err
+	}
+	return i.locker.Revoke(context.Background(), key, s.Holders[0].ID)
+}
+
+// Downgrade turns a mutex into a shared lock.
+func (i *Instance) Downgrade(h Hold, _ *None) error {
+	return i.lease(h).Downgrade(context.Background())
+}
+
+// A Job is a call of Once.
+type Job struct {
+	Request
+	Keep time.Duration
+}
+
+// An Outcome says how a job's function is to end.
+type Outcome struct {
+	Hold
+	Failure string // empty for a success
+}
+
+// A running job's function waits for its outcome, and Once's error follows that.
+type running struct{ outcome, result chan error }
+
+// StartOnce calls Once, and returns as soon as the function runs, which it does until
+// FinishOnce. It leaves h empty if the job is already done.
+func (i *Instance) StartOnce(j Job, h *Hold) error {
+	started, job := make(chan Hold), running{make(chan error), make(chan error, 1)}
+	go func() {
+		_, err := i.locker.Once(context.Background(), j.Key, j.Keep, func(ctx context.Context) error {
+			started <- i.remember(redislock.LeaseFrom(ctx))
+			return <-job.outcome
+		}, j.options()...)
+		job.result <- err
+	}()
+	select {
+	case *h = <-started:
+		i.jobs.Store(*h, job)
+		return nil
+	case err := <-job.result:
+		return err
+	}
+}
+
+// FinishOnce ends a job's function, and returns Once's error.
+func (i *Instance) FinishOnce(o Outcome, _ *None) error {
+	stored, _ := i.jobs.LoadAndDelete(o.Hold)
+	job := stored.(running)
+	if o.Failure == "" {
+		job.outcome <- nil
+	} else {
+		job.outcome <- errors.New(o.Failure)
+	}
+	return <-job.result
+}
+
+// A Computation is a call of Lock.Once, whose function returns Result at once.
+type Computation struct {
+	Job
+	Result []byte
+}
+
+// Computed is what Lock.Once returned.
+type Computed struct {
+	Result []byte
+	Ran    bool
+}
+
+// Compute calls Lock.Once.
+func (i *Instance) Compute(c Computation, got *Computed) (err error) {
+	got.Result, got.Ran, err = c.Lock(i.locker).Once(context.Background(), c.Wait, c.Keep, func(context.Context) ([]byte, error) {
+		return c.Result, nil
+	})
+	return err
 }
