@@ -45,7 +45,8 @@ func (l *Lock) resume(ctx context.Context, token string) (*Lease, error) {
 		return nil, keyError(ErrNotHeld, l.key(), nil)
 	}
 	stored, cfg := holds[i], *l.cfg
-	cfg.owner = format.ParseDescription(token, "").Owner
+	described := format.ParseDescription(token, stored.Holder)
+	cfg.owner, cfg.weight = described.Owner, max(described.Weight, 1)
 	l.kind, l.cfg = Kind(format.ParseKind(stored.Kind).Name), &cfg
 	l.spec = protocol.Spec{Options: &cfg.Options, Kind: stored.Kind, Holder: stored.Holder}
 

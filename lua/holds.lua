@@ -35,6 +35,11 @@ local function splitTime(value)
   end
 end
 
+-- The slot that ends a hold's value, as digits, or nil. Users' text has no '&'.
+local function slotOf(rest)
+  return string.match(rest, '&slot=(%d+)$', -10)
+end
+
 -- Whether token holds the key. If a hash has its field, expired or not, this also returns
 -- the hold's expiry, or 0 if it is damaged, and the rest of its value.
 local function findHold(token)

@@ -2,7 +2,8 @@
 --
 -- KEYS     the lock; optionally its queue and waiters, to record since
 -- ARGV     token, ttl in ms; optionally when a mutex was taken, in ms; and for a Resume
---          optionally the ms for which the server must have been up
+--          optionally the ms for which the server must have been up; and optionally the
+--          slot that the hold must have
 -- Returns  1 if token holds the key, -1 if the server is too young, -2 if the hold has been
 --          revoked, and otherwise 0.
 -- Repeated it extends the hold again.
@@ -23,6 +24,9 @@ end
 local token, ttl = ARGV[1], tonumber(ARGV[2])
 if ARGV[4] and findHold(token) and tooYoung(tonumber(ARGV[4])) then
   return -1
+elseif ARGV[5] and findHold(token) and slotOf(select(3, findHold(token)) or '') ~= ARGV[5] then
+  probeWrite()
+  return 0 -- a failover has undone the claim, so someone else may have had the slot
 elseif not extendHold(token, ttl) then
   probeWrite()
   if select(2, findHold(token)) == 0 then

@@ -36,6 +36,8 @@ type Spec struct {
 	Remember time.Duration
 	// Result is stored with that success, if it is not nil. It may be set until the release.
 	Result *string
+	// Slot is the number that a semaphore's hold has claimed, or nil. A renewal checks it.
+	Slot *int
 }
 
 // MutexKind is the one Kind that is a plain string in Redis.

@@ -70,6 +70,7 @@ func (w *walk) finish() {
 		plainQuery("scankeys.lua", nil, "0", lockKey, "1000"),
 		plainQuery("holding.lua", []string{lockKey}, holder.token()),
 		queryRequest(format.RepairFence(lockKey)),
+		queryRequest(format.ClaimSlot(lockKey, holder.token())),
 		queryRequest(format.ReadSuccess(lockKey, true)),
 		queryRequest(format.ForgetSuccess(lockKey, cmp.Or(w.stored[successKey].fields()["token"], "none"))),
 	} {

@@ -1,0 +1,52 @@
+package redislock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/redislock/redislock/internal/format"
+	"github.com/redislock/redislock/internal/protocol"
+)
+
+// Slot returns the lowest number from 0 that no other holder of the Semaphore has, which is
+// always under n. Use it to pick one of a pool of accounts or GPUs, or as a worker's ID.
+//
+// The first call asks Redis and needs the lease to be held; later calls return the same number.
+// The number stays taken for exactly as long as the hold does: through Resume, Revoke and
+// WithMinHold too. If a failover keeps the hold but forgets its number, the lease is lost.
+//
+// Slot is ErrInvalid for another kind of lock, and for a weight over 1. It reads every hold, so it
+// may also be ErrInvalid among over 2,048 holders, or over 1 MiB of their descriptions.
+func (l *Lease) Slot(ctx context.Context) (int, error) {
+	lock, core := l.state.lock, &l.state.core
+	switch {
+	case lock.kind != KindSemaphore:
+		return 0, invalidf("%q: Slot needs a Semaphore, not a %s lock", l.Key(), l.state.kind())
+	case lock.cfg.weight > 1:
+		return 0, invalidf("%q: Slot needs a hold of one permit, not of %d", l.Key(), lock.cfg.weight)
+	}
+	var slot *int
+	if l.state.driver().Run(func(*protocol.Client) { slot = core.Slot() }); slot != nil {
+		return *slot, nil
+	}
+
+	query := format.ClaimSlot(lock.keys[0], core.Token())
+	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.ClaimSlot(call, &query.Query) })
+	if err != nil {
+		return 0, err
+	}
+	switch claim, ok := query.Decode(o.Fields[0]); {
+	case claim.Crowded:
+		return 0, invalidf("%q: too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions", l.Key())
+	case !ok || !claim.Granted:
+		// The hold seems to be gone. A renewal gives the verdict, and says why.
+		return 0, cmp.Or(l.Extend(ctx, minTTL), keyError(ErrUnavailable, l.Key(), errors.New("the server gave no slot")))
+	default:
+		l.state.driver().Run(func(*protocol.Client) {
+			core.KeepSlot(claim.Slot)
+			slot = core.Slot()
+		})
+		return *slot, nil
+	}
+}
