@@ -19,6 +19,7 @@ type leaseState struct {
 	root Lease
 
 	downgraded atomic.Bool
+	lateTx     lateTx
 
 	// mu also guards parts of its Leases. It is never held while the driver, a hook or a
 	// context's method is called: any of those may block.

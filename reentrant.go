@@ -105,9 +105,10 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 		inner, turn, err := l.tryAdmit(ctx, lock, key, deadline)
 		if inner != nil {
 			_ = l.state.check() // ends its context, if Close came just before it was nested
+			return inner.afterLateTx(ctx)
 		}
 		if turn == nil {
-			return inner, err
+			return nil, err
 		}
 		ended := ctx.Done()
 		if lock.locker.endedByShutdown(ctx) {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/internal/testkit/fakeredis"
 	"github.com/redislock/redislock/internal/testkit/testenv"
 )
 
@@ -32,6 +35,16 @@ func requireCount(e *testenv.Env, want int) {
 	got, err := e.Redis.IncrBy(e.Ctx, txCounter, 0).Result()
 	require.NoError(e, err)
 	require.EqualValues(e, want, got)
+}
+
+// requireCleanConnection fails if client's next connection is inside MULTI, or still watches txLock.
+func requireCleanConnection(e *testenv.Env, client redis.UniversalClient) {
+	e.Helper()
+	require.True(e, e.Redis.PExpire(e.Ctx, txLock, time.Minute).Val())
+	require.NoError(e, client.Watch(e.Ctx, func(tx *redis.Tx) error {
+		_, err := tx.TxPipelined(e.Ctx, func(p redis.Pipeliner) error { return p.Ping(e.Ctx).Err() })
+		return err
+	}))
 }
 
 // exclusiveLocks has each way to hold txLock alone.
@@ -278,8 +291,9 @@ func TestTxEndsWithItsContextAndLeavesThePoolClean(t *testing.T) {
 			require.ErrorIs(e, err, context.DeadlineExceeded)
 		})
 		links.Heal()
-		e.Eventually("the connection to be closed", func() bool { return clients[0].PoolStats().TotalConns == 0 })
-		require.Equal(e, "1", clients[0].Get(e.Ctx, txCounter).Val())
+		e.Eventually("the connection to be back", func() bool { return clients[0].PoolStats().IdleConns == 1 })
+		requireCleanConnection(e, clients[0])
+		requireCount(e, 1)
 
 		err := increment(ctx, lease)
 		require.ErrorIs(e, err, context.DeadlineExceeded)
@@ -307,16 +321,17 @@ func TestClientHooksSeeTheCommandsOfATx(t *testing.T) {
 		var tries atomic.Int32
 		var seen []string
 		l := lockerWithCommitHook(e, func(cmds []redis.Cmder, send func() error) error {
-			cmds[0].Args()[1] = "tenant:" + cmds[0].Args()[1].(string)
+			incr := cmds[1].(*redis.IntCmd) // after MULTI
+			incr.Args()[1] = "tenant:" + incr.Args()[1].(string)
 			if tries.Add(1) == 1 {
 				e.Redis.PExpire(e.Ctx, txLock, time.Minute) // aborts this try
 			}
 			err := send()
-			seen = append(seen, cmds[0].(*redis.IntCmd).String())
+			seen = append(seen, incr.String())
 			return err
 		})
 		require.NoError(e, increment(e.Ctx, e.Take(l.Mutex(txLock))))
-		require.Equal(e, []string{"incr tenant:{t}counter: 0", "incr tenant:{t}counter: 1"}, seen)
+		require.Equal(e, []string{"incr tenant:{t}counter: redis: transaction failed", "incr tenant:{t}counter: 1"}, seen)
 	})
 }
 
@@ -376,6 +391,9 @@ func TestTxRefusesWhatItCannotGuard(t *testing.T) {
 			"MULTI":         func(tx redis.Pipeliner) { tx.Do(e.Ctx, "multi") },
 			"UNWATCH":       func(tx redis.Pipeliner) { tx.Do(e.Ctx, "unwatch") },
 			"SELECT":        func(tx redis.Pipeliner) { tx.Select(e.Ctx, 1) },
+			"UNSUBSCRIBE":   func(tx redis.Pipeliner) { tx.Do(e.Ctx, "unsubscribe", "a", "b") },
+			"CLIENT REPLY":  func(tx redis.Pipeliner) { tx.Do(e.Ctx, "client", "reply", "off") },
+			"GetToBuffer":   func(tx redis.Pipeliner) { tx.GetToBuffer(e.Ctx, "k", make([]byte, 8)) },
 			"a plain value": func(tx redis.Pipeliner) { tx.Set(e.Ctx, "k", struct{}{}, 0) },
 		} {
 			err := lease.Tx(e.Ctx, func(tx redis.Pipeliner) error {
@@ -506,5 +524,111 @@ func TestTxEndsWithItsContextWhileThePoolIsFull(t *testing.T) {
 		require.NoError(e, borrowed.Close())
 		require.NoError(e, increment(e.Ctx, lease))
 		requireCount(e, 1)
+	})
+}
+
+func TestTxIsRefusedWhileAnotherHoldsTheKeyForTheSameOwner(t *testing.T) {
+	testenv.On(t, testenv.Single, func(e *testenv.Env) {
+		take := func(opts ...redislock.Option) *redislock.Lease {
+			return e.Take(e.Locker(opts...).Reentrant(txLock, redislock.WithOwner("me")))
+		}
+		first, second := take(), take(redislock.WithMinHold(time.Minute))
+		e.Only(increment(e.Ctx, first), redislock.ErrInvalid)
+		e.Only(increment(e.Ctx, second), redislock.ErrInvalid)
+		requireCount(e, 0)
+
+		// Neither a hold that is only kept for its minimum nor one that has expired has a holder.
+		e.Unlock(second)
+		take(redislock.WithTTL(testenv.ShortTTL), redislock.WithoutWatchdog())
+		e.Eventually("the short hold to expire", func() bool { return increment(e.Ctx, first) == nil })
+		requireCount(e, 1)
+	})
+}
+
+// A marshaler is an argument that encodes itself.
+type marshaler func() ([]byte, error)
+
+func (m marshaler) MarshalBinary() ([]byte, error) { return m() }
+
+func TestTxWithAnArgumentThatCannotBeEncoded(t *testing.T) {
+	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+		lease := e.Take(e.Locker().Mutex(txLock))
+		set := func(value marshaler) error {
+			return lease.Tx(e.Ctx, func(tx redis.Pipeliner) error {
+				tx.Incr(e.Ctx, txCounter)
+				return tx.Set(e.Ctx, "k", value, 0).Err()
+			})
+		}
+		err := set(func() ([]byte, error) { return nil, io.ErrShortBuffer })
+		e.Only(err, redislock.ErrInvalid)
+		require.ErrorContains(e, err, io.ErrShortBuffer.Error())
+		require.PanicsWithValue(e, "a bug", func() { _ = set(func() ([]byte, error) { panic("a bug") }) })
+		requireCount(e, 0)
+
+		require.NoError(e, set(func() ([]byte, error) { return []byte("v"), nil }))
+		require.Equal(e, "v", e.Redis.Get(e.Ctx, "k").Val())
+	})
+}
+
+func TestTxReportsAHookThatPanics(t *testing.T) {
+	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+		clients, _ := e.Connect()
+		clients[0].AddHook(commitHook(func(cmds []redis.Cmder, send func() error) error {
+			if cmds[1].Name() == "incr" {
+				panic("a bug")
+			}
+			return send()
+		}))
+		require.ErrorContains(e, increment(e.Ctx, e.Take(e.LockerOn(clients[0]).Mutex(txLock))), "a bug")
+		requireCount(e, 0)
+		requireCleanConnection(e, clients[0])
+	})
+}
+
+// Ten connections with a 10 ms round trip can carry 500 transactions a second.
+func TestOverloadedTxKeepsItsRateAndItsConnections(t *testing.T) {
+	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+		const callers, pool, deadline = 150, 10, 200 * time.Millisecond
+		var dials, done atomic.Int32
+		client, link := fakeredis.Connect(e, e.Minis[0], func(o *redis.Options) {
+			dial := o.Dialer
+			o.PoolSize, o.ContextTimeoutEnabled = pool, true
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				dials.Add(1)
+				return dial(ctx, network, addr)
+			}
+		})
+		link.Delay(5 * time.Millisecond)
+		l := e.LockerOn(client)
+		var leases []*redislock.Lease
+		for i := range callers {
+			leases = append(leases, e.Take(l.Mutex(strconv.Itoa(i), redislock.WithTTL(time.Minute))))
+		}
+		dials.Store(0)
+
+		var wg sync.WaitGroup
+		end := time.Now().Add(time.Second)
+		repeat := func(f func(context.Context)) {
+			time.Sleep(time.Millisecond)
+			wg.Go(func() {
+				for time.Now().Before(end) {
+					ctx, cancel := context.WithTimeout(e.Ctx, deadline)
+					f(ctx)
+					cancel()
+				}
+			})
+		}
+		for _, lease := range leases {
+			repeat(func(ctx context.Context) {
+				if increment(ctx, lease) == nil {
+					done.Add(1)
+				}
+			})
+		}
+		repeat(func(ctx context.Context) { assert.NoError(e, client.Ping(ctx).Err()) })
+		wg.Wait()
+		require.Greater(e, int(done.Load()), 450)
+		require.LessOrEqual(e, int(dials.Load()), pool)
+		requireCount(e, int(done.Load()))
 	})
 }

@@ -9,11 +9,7 @@ import (
 
 // Guard lets a transaction run only while each of keys is held by the token at the same index.
 func (f Format) Guard(keys, tokens []string) *transport.Guard {
-	g := &transport.Guard{Slot: int(crc(0, Tag(keys[0])) % slots)}
-	for i, key := range keys {
-		g.Checks = append(g.Checks, transport.Command{Script: f.Scripts["holding.lua"], Keys: []string{key}, Args: []any{tokens[i]}})
-	}
-	return g
+	return &transport.Guard{Check: f.Scripts["holding.lua"], Keys: keys, Tokens: tokens, Slot: int(crc(0, Tag(keys[0])) % slots)}
 }
 
 // TakesAllPermits reports whether a semaphore's hold leaves room for no other. kind and holder

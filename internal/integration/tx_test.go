@@ -1,8 +1,11 @@
 package integration_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"net"
+	"net/url"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,7 +38,7 @@ func TestTxWithoutARightWritesNothing(t *testing.T) {
 	}
 	allow("-discard")
 	lease := e.Take(e.LockerOn(client).Mutex("k"))
-	for _, command := range []string{"watch", "multi", "exec", "exists", "eval"} {
+	for _, command := range []string{"watch", "multi", "exec", "eval"} {
 		allow("-" + command)
 		err := incrInTx(e.Ctx, lease, "n")
 		e.Only(err, redislock.ErrUnavailable)
@@ -62,32 +65,38 @@ func TestTxBehindAProxyWithoutTransactions(t *testing.T) {
 	e.Unlock(lease)
 }
 
-// A breaker is a go-redis Limiter that refuses commands while it is open.
-type breaker struct{ open atomic.Bool }
+// A limiter is a go-redis Limiter, which is asked just before each round trip.
+type limiter func() error
 
-func (*breaker) ReportResult(error) {}
+func (l limiter) Allow() error     { return l() }
+func (limiter) ReportResult(error) {}
 
-func (b *breaker) Allow() error {
-	if b.open.Load() {
-		return errors.New("the breaker is open")
-	}
-	return nil
-}
-
-func TestTxThatIsCutShortLeavesNoConnectionInsideMulti(t *testing.T) {
+func TestTxThatIsCutShortLeavesNoConnectionInsideItsTransaction(t *testing.T) {
 	t.Parallel()
-	s, b := testredis.Start(t), new(breaker)
+	s := testredis.Start(t)
 	e := testenv.EnvOn(t, s)
-	client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Limiter: b})
+	var open atomic.Bool
+	client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Limiter: limiter(func() error {
+		if open.Load() {
+			return errors.New("the breaker is open")
+		}
+		return nil
+	})})
 	client.AddHook(commandHook(func(_ context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "exec" {
-			b.open.Store(true)
+		if cmd.Name() == "incr" {
+			open.Store(true)
 		}
 		return nil
 	}))
 	e.Only(incrInTx(e.Ctx, e.Take(e.LockerOn(client).Mutex("k")), "n"), redislock.ErrUnavailable)
-	b.open.Store(false)
+	open.Store(false)
 	require.Equal(t, redis.Nil, client.Get(e.Ctx, "n").Err())
+
+	require.True(t, e.Redis.PExpire(e.Ctx, "k", time.Minute).Val())
+	conn := client.Conn()
+	defer func() { _ = conn.Close() }()
+	require.NoError(t, conn.Do(e.Ctx, "multi").Err())
+	require.NoError(t, conn.Do(e.Ctx, "exec").Err(), "the lock is no longer watched")
 }
 
 func TestTxWithAHookThatRewritesOnlySomeKeys(t *testing.T) {
@@ -125,8 +134,9 @@ func TestTxWaitsForReplicas(t *testing.T) {
 	primary := testredis.Start(t)
 	addr, replication := primary.Proxy(t)
 	replica := testredis.StartReplica(t, primary, addr).Client(t)
+	testredis.StartReplica(t, primary, primary.Addr) // it keeps up, but one of two is too few
 	e := testenv.EnvWith(t, primary.Client)
-	lease := e.Granted(testenv.Start(e.Ctx, e.Locker(redislock.WithReplicas(1)).Mutex("k"), time.Minute))
+	lease := e.Granted(testenv.Start(e.Ctx, e.Locker(redislock.WithReplicas(2)).Mutex("k"), time.Minute))
 	require.NoError(t, incrInTx(e.Ctx, lease, "n"))
 	require.Equal(t, "1", replica.Get(e.Ctx, "n").Val())
 
@@ -202,4 +212,123 @@ func TestTxOnACluster(t *testing.T) {
 	require.NoError(t, testenv.Receive(e, done))
 	require.Equal(t, []any{"2", "1"}, e.Redis.MGet(e.Ctx, old, fresh).Val())
 	e.Unlock(lease)
+}
+
+func TestTxSendsItsArgumentsAsTheyWereWhenItWasCalled(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t)
+	e := testenv.EnvOn(t, s)
+	ctx, leave := context.WithCancel(e.Ctx)
+	left := make(chan struct{})
+	// The caller leaves and reuses its memory just as go-redis is about to write the commands.
+	var queued atomic.Bool
+	client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Limiter: limiter(func() error {
+		if queued.Swap(false) {
+			leave()
+			<-left
+		}
+		return nil
+	})})
+	client.AddHook(commandHook(func(_ context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "mset" {
+			queued.Store(true)
+		}
+		select {
+		case <-ctx.Done():
+			return errors.New("the write that would abort the transaction is kept back")
+		default:
+			return nil
+		}
+	}))
+	lease := e.Take(e.LockerOn(client).Mutex("k"))
+
+	data, number, address := []byte("old"), 1, net.IP("old")
+	link := &url.URL{Path: "old"} // a BinaryMarshaler
+	args := []any{"mset", "data", data, "number", &number, "address", address, "link", link, "text", "old"}
+	err := lease.Tx(ctx, func(tx redis.Pipeliner) error { return tx.Do(ctx, args...).Err() })
+	copy(data, "new")
+	copy(address, "new")
+	number, link.Path, args[len(args)-1] = 2, "new", "new"
+	close(left)
+
+	e.Only(err, redislock.ErrUnavailable)
+	e.Eventually("the transaction to run", func() bool { return e.Redis.Exists(e.Ctx, "data").Val() == 1 })
+	require.Equal(t, []any{"old", "1", "old", "old", "old"}, e.Redis.MGet(e.Ctx, "data", "number", "address", "link", "text").Val())
+}
+
+// A cutConn breaks in the middle of the first reply that contains a mark.
+type cutConn struct {
+	net.Conn
+	mark []byte
+}
+
+func (c cutConn) Read(data []byte) (int, error) {
+	n, err := c.Conn.Read(data)
+	if i := bytes.Index(data[:n], c.mark); i >= 0 {
+		return i, c.Close()
+	}
+	return n, err
+}
+
+func TestTxWhoseReplyIsCutShort(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t)
+	e := testenv.EnvOn(t, s)
+	client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Dialer: func(context.Context, string, string) (net.Conn, error) {
+		conn, err := s.Dial()
+		return cutConn{conn, []byte("second half")}, err
+	}})
+	require.NoError(t, e.Redis.Set(e.Ctx, "text", "first half, second half", 0).Err())
+	var text *redis.StringCmd
+	err := e.Take(e.LockerOn(client).Mutex("k")).Tx(e.Ctx, func(tx redis.Pipeliner) error {
+		text = tx.Get(e.Ctx, "text")
+		return nil
+	})
+	e.Only(err, redislock.ErrUnavailable)
+	require.Equal(t, err, text.Err())
+	require.Empty(t, text.Val())
+}
+
+func TestTxWithClientSideCaching(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t)
+	e := testenv.EnvOn(t, s)
+	client := redis.NewClient(&redis.Options{
+		Addr: s.Addr, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}, ClientSideCacheTrackingMode: redis.TrackingModeOptOut,
+	})
+	t.Cleanup(func() { require.NoError(t, client.Close()) })
+	var n *redis.StringCmd
+	require.NoError(t, e.Take(e.LockerOn(client).Mutex("k")).Tx(e.Ctx, func(tx redis.Pipeliner) error {
+		tx.Incr(e.Ctx, "n")
+		n = tx.Get(e.Ctx, "n")
+		return nil
+	}))
+	require.Equal(t, "1", n.Val())
+}
+
+// A poolCounter is a go-redis metrics recorder that is turned off, and so hears only of pools.
+type poolCounter struct {
+	redis.OTelRecorder
+	registered atomic.Int32
+}
+
+func (*poolCounter) RecordConnectionWaitTime(context.Context, time.Duration, redis.ConnInfo)   {}
+func (*poolCounter) RecordConnectionCreateTime(context.Context, time.Duration, redis.ConnInfo) {}
+func (*poolCounter) RecordConnectionClosed(context.Context, redis.ConnInfo, string, error)     {}
+
+func (*poolCounter) Enabled() bool                                   { return false }
+func (c *poolCounter) RegisterPool(string, redis.Pooler)             { c.registered.Add(1) }
+func (c *poolCounter) RegisterPubSubPool(string, redis.PubSubPooler) { c.registered.Add(1) }
+func (*poolCounter) UnregisterPool(redis.Pooler)                     {}
+func (*poolCounter) UnregisterPubSubPool(redis.PubSubPooler)         {}
+
+// It is not parallel, because the recorder is the whole program's.
+func TestTxRegistersNoPoolsForMetrics(t *testing.T) {
+	e := testenv.EnvWith(t, testredis.Start(t).Client)
+	lease, pools := e.Take(e.Locker().Mutex("k")), new(poolCounter)
+	redis.SetOTelRecorder(pools)
+	defer redis.SetOTelRecorder(nil)
+	require.Positive(t, pools.registered.Swap(0), "it is told of the pools that exist")
+	require.NoError(t, incrInTx(e.Ctx, lease, "n"))
+	require.Zero(t, pools.registered.Load())
 }

@@ -2,9 +2,11 @@ package protocol
 
 import "time"
 
-// The one retry policy. A request that fails is sent again after backoff. A call
-// that is waiting goes on through an outage of up to OutageLimit; any other gets
-// quickTries. Renewals and releases go on for as long as they could matter.
+// The retry policy of every request that the protocol sends. A request that fails is sent
+// again after backoff. A call that is waiting goes on through an outage of up to OutageLimit;
+// any other gets quickTries. Renewals and releases go on for as long as they could matter.
+//
+// A transaction is sent outside the protocol, and has its own policy in internal/driver/tx.go.
 const (
 	// OutageLimit is how long a wait goes on without an answer: a failover fits in it.
 	OutageLimit = 30 * time.Second

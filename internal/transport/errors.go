@@ -104,7 +104,7 @@ var errorReplies = []struct {
 
 // wrapping matches what servers put before a message. Redis 6.2 has the most, as in
 // "ERR Error running script (call to f_1a8c): @user_script:1: @user_script: 1: -READONLY ...".
-var wrapping = regexp.MustCompile(`^(ERR |-|(Error )?(running|compiling) script[^:]*: |@?[\w<>]*: ?\d+: )*`)
+var wrapping = regexp.MustCompile(`^(ERR |-|EXECABORT Transaction discarded because of: |(Error )?(running|compiling) script[^:]*: |@?[\w<>]*: ?\d+: )*`)
 
 // scriptMarks matches the traces that a script leaves on an error that it raises.
 var scriptMarks = regexp.MustCompile(`user_script|(running|compiling) script`)
