@@ -52,8 +52,8 @@ func (l *Lease) Until() time.Time {
 }
 
 // Err returns nil while the lease is held, during Shutdown too, ErrLost if it was lost,
-// and otherwise ErrNotHeld after Unlock or ErrClosed after Close. It reads the clock, so
-// it is right just after a pause too; it does not ask Redis.
+// and otherwise ErrNotHeld after Unlock or Abandon, or ErrClosed after Close. It reads the
+// clock, so it is right just after a pause too; it does not ask Redis.
 func (l *Lease) Err() error {
 	status := l.state.check()
 	if unlocked, lost := l.state.unlockedWith(l); unlocked {

@@ -30,6 +30,8 @@ type leaseState struct {
 	pending *[]Event // until the hook has been told of the acquire, the events to follow that
 	fence   int64
 	wanted  *wanted // nil until Wanted is called
+
+	abandoned bool // fixed once root is unlocked
 }
 
 func newLeaseState(ctx context.Context, l *Lock) *leaseState {
@@ -223,8 +225,13 @@ func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Resul
 	return e.Err
 }
 
-// release returns how that went, and the loss that ended has been told of, if any.
+// release frees the keys, unless they were abandoned. It also returns a loss that the hook has
+// already heard of, so that it is not reported twice.
 func (s *leaseState) release(ctx context.Context, result protocol.Result) (outcome, reported *protocol.Error) {
+	if s.abandoned {
+		s.driver().Run(func(*protocol.Client) { reported = s.core.Abandon() })
+		return reported, reported
+	}
 	o := s.driver().Await(ctx, false, func(_ *protocol.Client, call *protocol.Call) { reported = s.core.Release(call, result) })
 	return o.Err, reported
 }

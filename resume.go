@@ -17,8 +17,8 @@ import (
 // options that took a hold can also resume it.
 //
 // The first holder is not told, and neither is anyone else who resumed the token: all
-// of their leases are valid until one unlocks. The first should stop work and not
-// Unlock: let it take the lock WithoutWatchdog, or Close its Locker.
+// of their leases are valid until one unlocks. The first should stop work and call
+// Lease.Abandon, not Unlock.
 func (l *Locker) Resume(ctx context.Context, key, token string, opts ...Option) (*Lease, error) {
 	lock := l.newLock(format.Kind{}, opts, key)
 	if token = strings.TrimSpace(token); token == "" {
