@@ -41,6 +41,7 @@ const (
 	concurrency
 	manyNodes
 	freeKeysOnly
+	transactions
 )
 
 const (

@@ -54,7 +54,7 @@ const (
 )
 
 func (m metric) moreIsBetter() bool {
-	return m == rate || m == handOverRate || m == patientRate || m == rateKept
+	return m == rate || m == txRate || m == handOverRate || m == patientRate || m == rateKept
 }
 
 // reaches reports whether value is as good as bound.
