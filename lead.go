@@ -18,7 +18,8 @@ import (
 // context's or ErrClosed. There are as many leaders as the lock admits.
 //
 // Lead returns ErrUnavailable if Redis rejects the client's credentials or rights from the
-// start. Once they have worked, as before a password is rotated, that is an outage like any other.
+// start, or a Redlock's clients reach too few different servers. Once they have worked, as before
+// a password is rotated, that is an outage like any other.
 func (l *Lock) Lead(ctx context.Context, fn func(context.Context) error) error {
 	if err := l.checkFunc(ctx, fn); err != nil {
 		return err
@@ -32,7 +33,7 @@ func (l *Lock) Lead(ctx context.Context, fn func(context.Context) error) error {
 	for {
 		lease, err := l.obtain(ctx, campaign)
 		if err != nil {
-			lasting := transport.Misconfigured(err) && (!hadAccess || !transport.Denied(err))
+			lasting := transport.Misconfigured(err) && (!hadAccess || !transport.Denied(err)) || !hadAccess && errors.Is(err, protocol.ErrSameServer)
 			if !errors.Is(err, ErrUnavailable) || lasting || ctx.Err() != nil {
 				return also(err, ctx.Err())
 			}

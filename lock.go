@@ -118,6 +118,8 @@ func (l *Lock) configure(opts []Option) error {
 		return err
 	case cfg.gave.prefix:
 		return errors.New("WithPrefix is for New and NewRedlock, not for one lock")
+	case cfg.gave.noChecks:
+		return errors.New("WithoutChecks is for New and NewRedlock, not for one lock")
 	case l.kind == "": // Resume does not know the kind yet
 	case cfg.gave.owner && l.kind != KindReentrant:
 		return fmt.Errorf("WithOwner needs a Reentrant lock, not a %s", l.kind)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/redislock/redislock/internal/deadlock"
 	"github.com/redislock/redislock/internal/driver"
-	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/observer"
 	"github.com/redislock/redislock/internal/protocol"
 )
@@ -42,7 +41,12 @@ func New(client redis.UniversalClient, opts ...Option) (*Locker, error) {
 }
 
 func newLocker(clients []redis.UniversalClient, p policy, opts []Option) (*Locker, error) {
-	l := &Locker{driver: driver.New(p.Policy, scripts), policy: p}
+	cfg, err := defaults().with(opts)
+	if err != nil {
+		return nil, invalidf("%v", err)
+	}
+	p.Checks = !cfg.gave.noChecks
+	l := &Locker{driver: driver.New(p.Policy, scripts), policy: p, cfg: cfg}
 	l.closing, l.markClosing = context.WithCancel(context.Background())
 	l.observer, l.detector = observer.New(l.closing, l.driver), deadlock.New(l.closing, l.driver)
 	for i, client := range clients {
@@ -50,9 +54,7 @@ func newLocker(clients []redis.UniversalClient, p policy, opts []Option) (*Locke
 			return nil, invalidf("%s %v", p.clientName(i), err)
 		}
 	}
-	l.cfg = &config{Options: protocol.Options{TTL: defaultTTL}, weight: 1, holder: format.DescribeProcess("")}
-	var err error
-	if l.cfg, err = l.configure(opts); err != nil {
+	if err := l.supports(cfg); err != nil {
 		return nil, invalidf("%v", err)
 	}
 	return l, nil
@@ -61,15 +63,21 @@ func newLocker(clients []redis.UniversalClient, p policy, opts []Option) (*Locke
 // configure applies opts over the Locker's defaults.
 func (l *Locker) configure(opts []Option) (*config, error) {
 	cfg, err := l.cfg.with(opts)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case cfg.QueuePriority > 0 && !l.policy.Ordered:
-		return nil, errors.New("WithPriority: a Redlock serves waiters in no order")
-	case cfg.Replicas > 0:
-		return cfg, l.driver.CheckReplicas()
 	}
-	return cfg, nil
+	return cfg, l.supports(cfg)
+}
+
+// supports returns an error if the Locker's deployment cannot give what cfg asks for.
+func (l *Locker) supports(cfg *config) error {
+	switch {
+	case cfg.QueuePriority > 0 && !l.policy.Ordered:
+		return errors.New("WithPriority: a Redlock serves waiters in no order")
+	case cfg.Replicas > 0:
+		return l.driver.CheckReplicas()
+	}
+	return nil
 }
 
 // userKey takes the prefix off a stored key. One that a note names may have another Locker's.

@@ -45,7 +45,11 @@ type config struct {
 }
 
 // given is what the latest list of options said, as opposed to what it inherited.
-type given struct{ prefix, owner, weight, renewEvery, noWatchdog bool }
+type given struct{ prefix, owner, weight, renewEvery, noWatchdog, noChecks bool }
+
+func defaults() *config {
+	return &config{Options: protocol.Options{TTL: defaultTTL}, weight: 1, holder: format.DescribeProcess("")}
+}
 
 // WithTTL sets how long a lock outlives a holder that has stopped renewing it.
 // The default is 30 s and the minimum 10 ms.
@@ -130,6 +134,23 @@ func WithRestartGuard(d time.Duration) Option {
 	return func(c *config) error {
 		c.RestartGuard = min(d, longest)
 		return atLeast("WithRestartGuard", d, 0)
+	}
+}
+
+// WithoutChecks turns off two defaults that keep holders apart when Redis loses a lock. Only New
+// and NewRedlock take it. Use it on a service that bills each request, or in a test that has a
+// short deadline on a new server.
+//
+// By default a Locker reads its held keys every 250 ms, so a holder hears of a restart, a failover
+// or a removed key at once, and LRU and LFU eviction spare the key. It also begins no lease for
+// 2 s on a server that has replaced the one that it knew, and for half a second on one that it
+// first meets just after its start. Without those, a holder finds out at its next renewal, and
+// someone else may have the lock by then. The Locker also cannot tell a writable replica from a
+// primary, or that two clients of a Redlock reach one server.
+func WithoutChecks() Option {
+	return func(c *config) error {
+		c.gave.noChecks = true
+		return nil
 	}
 }
 

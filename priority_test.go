@@ -103,7 +103,7 @@ func TestWantedClosesWhenSomeoneQueuesForAnyKey(t *testing.T) {
 
 func TestWantedHeedsPrioritiesAndCostsNothingOutsideItsLease(t *testing.T) {
 	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
-		l, links := e.LinkedLocker(redislock.WithTTL(time.Hour))
+		l, links := e.LinkedLocker(redislock.WithTTL(time.Hour), redislock.WithoutChecks())
 		quiet := func() {
 			e.Settle()
 			before := links[0].Sent()

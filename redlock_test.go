@@ -214,7 +214,7 @@ func TestLeadOutlastsAnOutageThoughAMinorityIsMisconfigured(t *testing.T) {
 
 func TestWaiterLeavesTheQueueOfANodeThatGetsItsRequestsLate(t *testing.T) {
 	testenv.On(t, []string{"miniredis-redlock"}, func(e *testenv.Env) {
-		e.TakeAll(e.Locker().Reentrant("k"))
+		e.TakeAll(e.Locker(redislock.WithoutChecks()).Reentrant("k"))
 		e.Nodes[0].Del(e.Ctx, "k") // a partial grant makes each try use a new token
 		l, ls := e.WarmLocker()
 		e.Unlock(e.TakeAll(l.Mutex("connect")))

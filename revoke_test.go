@@ -150,7 +150,7 @@ func TestRevokedLeaseIsLostThoughItHasSpreadToAMajority(t *testing.T) {
 
 func TestUnlockRemovesARevokedHoldFromANodeWhoseGrantWasNeverHeard(t *testing.T) {
 	testenv.On(t, []string{"miniredis-redlock"}, func(e *testenv.Env) {
-		l, links := e.WarmLocker(redislock.WithTTL(time.Hour))
+		l, links := e.WarmLocker(redislock.WithTTL(time.Hour), redislock.WithoutChecks())
 		e.Unlock(e.TakeAll(l.Shared("connect")))
 		e.Settle()
 		links[4].LoseReply("evalsha")

@@ -25,7 +25,7 @@ type Driver struct {
 	nodes       []*transport.Node[*protocol.Request]
 	subscribers []*transport.Subscriber
 	anyCluster  bool
-	epoch       time.Time  // protocol.Time 0
+	clock       clock
 	Work        work.Group // the goroutines and hooks that Close waits for
 	calls       sync.Pool  // of *call
 	spare       sync.Pool  // of *actions
@@ -61,7 +61,8 @@ type leaseNotice struct {
 
 // New returns a Driver that has no nodes yet.
 func New(p protocol.Policy, scripts format.Scripts) *Driver {
-	d := &Driver{format: format.Format{Scripts: scripts, LockerID: uuid.NewString(), Ordered: p.Ordered}, epoch: time.Now().Add(-time.Second)}
+	d := &Driver{format: format.Format{Scripts: scripts, LockerID: uuid.NewString(), Ordered: p.Ordered}}
+	d.clock.start(time.Now())
 	d.calls.New = func() any { return &call{done: make(chan struct{}, 1)} }
 	d.spare.New = func() any { return new(actions) }
 	d.client = protocol.NewClient(p, outputs{d}, rand.Uint64())
@@ -80,19 +81,10 @@ func (d *Driver) AddNode(client transport.Client) error {
 	return nil
 }
 
-// Now reads the monotonic clock.
-func (d *Driver) Now() protocol.Time { return time.Since(d.epoch) }
-
-// TimeAt counts from the present, so that its wall reading follows a clock that was set.
-func (d *Driver) TimeAt(t protocol.Time) time.Time {
-	now := time.Now()
-	return now.Add(t - now.Sub(d.epoch))
-}
-
 // Run calls f with the client, and then does what that decided.
 func (d *Driver) Run(f func(*protocol.Client)) {
 	d.mu.Lock()
-	d.client.SetTime(d.Now())
+	d.readClock(time.Now())
 	f(d.client)
 	d.armWatchdog()
 	if len(d.waits) > 0 {

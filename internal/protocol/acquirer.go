@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -42,6 +44,8 @@ type acquirer struct {
 	inBatch      int // keys of the batch that are still being asked for
 	batchStarted Time
 	losses       int  // keys lost in a row to a TTL that is too short for the link
+	firstGrantAt Time // of any key, or 0
+	paused       bool // it has had to wait for a server's pause
 	renewFrom    Time // in acquirerRenewing: the time from which each TTL must count
 
 	pendingReleases []*hold // holds being released, which it must not run into
@@ -121,10 +125,8 @@ func (a *acquirer) step() {
 		a.beginOnceRenewed()
 	case acquirerTaking:
 		switch {
-		case a.next == len(holds) && a.lease.spec.NoWatchdog && len(holds) > 1:
-			a.renewAll()
 		case a.next == len(holds):
-			a.begin()
+			a.allTaken()
 		case holds[a.next].state == holdAsking:
 		case c.now < a.askAt:
 			c.timers.set(&a.timer, a.askAt)
@@ -138,7 +140,7 @@ func (a *acquirer) step() {
 
 // keyGranted is called when a hold has become held.
 func (a *acquirer) keyGranted() {
-	a.outage = outage{}
+	a.outage, a.firstGrantAt = outage{}, cmp.Or(a.firstGrantAt, a.client.now)
 	if a.state == acquirerBatching {
 		a.batchAnswered()
 		return
@@ -228,6 +230,10 @@ func (a *acquirer) keyLost(h *hold, cause error) {
 	if h.everRenewed || max(h.spec.renewInterval(), trip)+trip*5/4 < Validity(h.spec.TTL) {
 		a.losses = 0
 	}
+	if h.resumed && errors.Is(cause, ErrTokenGone) {
+		a.fail(&Error{Kind: NotHeld, Key: h.key}, 0)
+		return
+	}
 	if a.losses++; a.losses == quickTries || !a.mayWait() {
 		a.fail(&Error{Kind: Unavailable, Key: h.key, Cause: fmt.Errorf("%w: %w", ErrLostEarly, cause)}, a.client.grace())
 		return
@@ -245,38 +251,6 @@ func (a *acquirer) currentOutage() *outage {
 		return &holds[a.next].waiter.queue.outage
 	}
 	return &a.outage
-}
-
-// renewAll spares the earlier keys of a lease without a watchdog from paying for the wait.
-func (a *acquirer) renewAll() {
-	a.state, a.renewFrom = acquirerRenewing, a.client.now
-	for _, h := range a.lease.holds {
-		if !a.hasWholeTTL(h) {
-			h.renew()
-		}
-	}
-	a.beginOnceRenewed()
-}
-
-func (a *acquirer) hasWholeTTL(h *hold) bool { return h.validUntil >= a.renewFrom+Validity(h.spec.TTL) }
-
-func (a *acquirer) beginOnceRenewed() {
-	// Renewals are answered in about the order they were sent, so look at the last first.
-	for _, h := range slices.Backward(a.lease.holds) {
-		if !a.hasWholeTTL(h) {
-			return
-		}
-	}
-	a.begin()
-}
-
-func (a *acquirer) begin() {
-	if slices.ContainsFunc(a.lease.holds, (*hold).checkExpiry) {
-		return
-	}
-	a.state = acquirerFinished
-	a.lease.begin()
-	a.client.finish(a.call, nil)
 }
 
 // fail gives back every key. It waits up to grace for the nodes that are answering, so
@@ -299,9 +273,12 @@ func (a *acquirer) cancel(deadlinePassed bool) {
 		return
 	}
 	h, o := a.lease.holds[min(a.next, len(a.lease.holds)-1)], a.currentOutage()
-	if a.refused && o.failures == 0 {
+	switch {
+	case a.isPausing():
+		a.fail(&Error{Kind: Unavailable, Key: h.key, Cause: ErrPaused}, cancelGrace)
+	case a.refused && o.failures == 0:
 		a.fail(&Error{Kind: Locked, Key: h.key}, cancelGrace)
-	} else {
+	default:
 		a.fail(a.client.interrupted(o, h.round, h.key, deadlinePassed), cancelGrace)
 	}
 }

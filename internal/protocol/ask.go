@@ -42,6 +42,7 @@ func (h *hold) ask() {
 			c.addWaiter(h) // now, because a message can overtake the reply
 		}
 	}
+	cmd.Identify = c.identification()
 	if w := h.waiter; w != nil {
 		cmd.Ticket = w.ticket
 		if w.queue != nil && (c.policy.Ordered || a.woken) {

@@ -49,13 +49,14 @@ type Call struct {
 // A Client is one Locker's side of the protocol. It is not safe for concurrent use.
 // The driver calls SetTime before any other method, and Tick when NextTimer has come.
 type Client struct {
-	policy Policy
-	driver Driver
-	rand   *rand.Rand
-	now    Time
-	state  clientState
-	nodes  []node
-	timers timers
+	policy  Policy
+	driver  Driver
+	rand    *rand.Rand
+	now     Time
+	state   clientState
+	nodes   []node
+	timers  timers
+	checker checker
 
 	acquiring, held   leaseList // oldest first
 	holdsDelayingExit int       // those that Close waits for
@@ -81,6 +82,7 @@ const (
 
 // A node is what a Client has learned of one node.
 type node struct {
+	servers        []*server // that have answered for it, and are not known to have been replaced
 	roundTrip      time.Duration
 	answeredAt     Time
 	probedAt       Time // when a hold last tried to spread to it while it was failing
@@ -92,11 +94,13 @@ type node struct {
 
 // NewClient returns a Client whose random choices follow from seed.
 func NewClient(policy Policy, driver Driver, seed uint64) *Client {
-	return &Client{
+	c := &Client{
 		policy: policy, driver: driver, rand: rand.New(rand.NewPCG(seed, 0)), nodes: make([]node, policy.Nodes),
 		waiters: map[uint64]*waiter{}, queues: map[string]*queue{}, topics: map[string]*topic{},
 		leaseCalls: map[*Lease][]*queryGroup{},
 	}
+	c.checker.client, c.checker.timer.owner = c, &c.checker
+	return c
 }
 
 // SetTime tells the time, which never goes back.
@@ -187,7 +191,13 @@ func (c *Client) Depart(r *Request) bool {
 
 // Reply tells the outcome of a request that departed.
 func (c *Client) Reply(r *Request, reply *Reply) {
-	r.state, r.vote = answered, voteOf(reply)
+	if r.state = answered; r.Op == OpCheck {
+		c.checkAnswered(r, reply)
+	}
+	if reply = c.attribute(r, reply); r.Op == OpCheck {
+		return
+	}
+	r.vote = voteOf(reply)
 	c.nodes[r.Node].observe(c.now, r, reply)
 	switch {
 	case reply.Revoked && r.hold.state == holdHeld:
@@ -225,19 +235,7 @@ func (n *node) observe(now Time, r *Request, reply *Reply) {
 
 // roundTrip is about how long a majority takes to answer.
 func (c *Client) roundTrip() time.Duration {
-	least := Never
-	for i := range c.nodes {
-		quicker := 0
-		for j := range c.nodes {
-			if c.nodes[j].roundTrip <= c.nodes[i].roundTrip {
-				quicker++
-			}
-		}
-		if quicker >= quorum(len(c.nodes)) {
-			least = min(least, c.nodes[i].roundTrip)
-		}
-	}
-	return least
+	return reachedByMajority(len(c.nodes), func(node int) Time { return c.nodes[node].roundTrip })
 }
 
 // Shutdown fails acquires, present and future, and tells leases to end their work.
@@ -267,6 +265,8 @@ func (c *Client) Close() {
 	}
 	c.stopGranting()
 	c.state, c.closedAt = closed, c.now
+	c.timers.stop(&c.checker.timer)
+	c.checker.withdraw()
 	for l := c.held.first; l != nil; l = l.next {
 		for _, h := range l.holds {
 			h.stopRenewing()

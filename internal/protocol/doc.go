@@ -18,11 +18,14 @@
 //	hold.go        a hold's states
 //	nodestate.go   what a hold may have left on each node
 //	acquirer.go    taking a lease's keys in order
+//	begin.go       what may come between holding them and the lease
 //	ask.go         asking for one key
 //	waiter.go      a ticket in a queue, and its hand-over
 //	queue.go       one heartbeat for all of a key's waiters
 //	topic.go       whether wake-ups arrive
 //	renew.go       renewing
+//	check.go       reading held keys between renewals
+//	server.go      who a node's servers are, and the pause when one is replaced
 //	unlock.go      ending a lease, and what its caller is told
 //	release.go     removing a token from the nodes
 //	redlock.go     what only a Redlock does

@@ -32,6 +32,8 @@ var (
 	ErrGrantedLate   = errors.New("granted too late to use")
 	ErrUnreplicated  = errors.New("too few replicas acknowledged")
 	ErrRestarted     = errors.New("the server has been up for less than WithRestartGuard requires")
+	ErrPaused        = errors.New("the server is new or has just taken over, and no lease begins until earlier holders have had time to notice")
+	ErrSameServer    = errors.New("they reach the same server, which has only one vote")
 	ErrTokenGone     = errors.New("the key no longer has this token")
 	ErrRevoked       = fmt.Errorf("%w, because it was revoked", ErrTokenGone)
 	ErrForced        = errors.New("ForceUnlock was called")

@@ -29,6 +29,7 @@ type hold struct {
 	since             Time
 	validUntil        Time
 	confirmedAt       Time // when the latest renewal that a majority confirmed was started
+	doubtedAt         Time // when it was put in doubt, or 0 once a renewal since then has succeeded
 	renewAt, spreadAt Time
 	renewalErr        error // why the last renewal failed
 	goneBy            Time  // when it will have expired everywhere; 0 if it was never granted

@@ -15,6 +15,7 @@ type Lease struct {
 	state             leaseState
 	watchedAfterClose bool
 	renewalsSpaced    bool    // for a transaction
+	turn              int32   // the hold that is checked next
 	holds             []*hold // in the order of their keys
 	oneHold           [1]*hold
 	began             Time      // when it was granted; before that, when it was asked for
@@ -155,8 +156,14 @@ func (l *Lease) begin() {
 	c.acquiring.remove(l)
 	l.state, l.began, l.acquirer = leaseHeld, c.now, nil
 	c.held.add(l)
-	if l.spec.NoWatchdog || l.spec.MaxHold > 0 {
-		for _, h := range l.holds {
+	c.checker.start()
+	for _, h := range l.holds {
+		for i := range h.nodes {
+			if s := h.nodes[i].server; s != nil {
+				s.usedAt = c.now
+			}
+		}
+		if l.spec.NoWatchdog || l.spec.MaxHold > 0 {
 			h.scheduleRenewal()
 		}
 	}
@@ -165,6 +172,7 @@ func (l *Lease) begin() {
 // A leaseList is a doubly linked list, so that a million leases cost no map.
 type leaseList struct {
 	first, last *Lease
+	turn        *Lease // whose holds are checked next, or nil for the first
 	len         int
 }
 
@@ -179,6 +187,9 @@ func (list *leaseList) add(l *Lease) {
 }
 
 func (list *leaseList) remove(l *Lease) {
+	if list.turn == l {
+		list.turn = l.next
+	}
 	if l.prev == nil {
 		list.first = l.next
 	} else {

@@ -3,7 +3,9 @@ package protocol
 // A nodeState is what a hold may have left on one node, as far as the replies tell.
 type nodeState struct {
 	spreading        *Request // the latest request that tried to put the hold there
-	acquiresInFlight int32    // including those that are still queued
+	server           *server  // that last answered an acquire or a check; nil without checks
+	acquiresInFlight int16    // including those that are still queued
+	granted          bool     // a server that is known has granted the hold, whatever has become of that since
 	token            tokenState
 	entry            entryState
 	order            acquireOrder

@@ -49,6 +49,9 @@ type queue struct {
 	checkAt    Time // when to send one even if no entry needs it, or Never
 	refreshAll bool // the next one names the whole front
 
+	hot    bool    // this Client's latest lease on the key was over before its first renewal
+	server *server // that queued the latest waiter; nil if a request or the subscription has failed since
+
 	firstPlace int64 // of whoever was first at the last heartbeat
 	movedAt    Time  // when that changed
 	ahead      int
@@ -91,9 +94,10 @@ func (c *Client) join(w *waiter, r *round, f refusal) {
 	for _, request := range r.requests {
 		if request.vote.no {
 			w.confirmedAt = max(w.confirmedAt, request.Sent)
-			if request.epoch < q.topic.epoch {
+			if q.server = w.hold.nodes[request.Node].server; request.epoch < q.topic.epoch {
 				// The subscription went live after this request left, so the lock may have
 				// been handed over in between, unheard.
+				q.server = nil
 				q.checkAll()
 			}
 		}
@@ -207,7 +211,9 @@ func (q *queue) sendHeartbeat() {
 
 func (q *queue) voted(r *round, request *Request, reply *Reply) {
 	c := q.client
-	if reply.Status != Failed && q.size > 0 {
+	if reply.Status == Failed {
+		q.server = nil
+	} else if q.size > 0 {
 		q.answered(request, reply)
 	}
 	if q.size == 0 {

@@ -69,7 +69,7 @@ func (h *hold) spread() {
 		node.probedAt = c.now
 		r := &Request{Command: h.command(OpAcquire, Normal), Node: i, hold: h}
 		r.TTL, r.Ticket, r.LockKeyOnly = max(h.validUntil-c.now, time.Millisecond), h.ticket, n.entry == entryAbsent || n.spreading != nil
-		n.spreading = r
+		r.Identify, n.spreading = c.identification(), r
 		c.send(r)
 	}
 }

@@ -14,10 +14,10 @@ const (
 )
 
 // renewing reports whether h is renewed automatically. A lease without a watchdog is still
-// renewed while it waits for its other keys. A hold that was handed over gets its first
+// renewed until it begins, and while it is in doubt. A hold that was handed over gets its first
 // renewal even after Close, because its work may need the whole TTL to stop.
 func (h *hold) renewing() bool {
-	return h.provisional || h.client.state != closed && (!h.spec.NoWatchdog || h.lease.state == leaseAcquiring)
+	return h.provisional || h.client.state != closed && (!h.spec.NoWatchdog || h.lease.state == leaseAcquiring || h.doubtedAt != 0)
 }
 
 // scheduleRenewal sets a held hold's timer for whatever is next. It never waits for a
@@ -46,6 +46,9 @@ func (h *hold) watch() {
 		h.spread()
 	}
 	if h.renewing() && h.client.now >= h.renewAt {
+		if h.provisional {
+			h.noteLength()
+		}
 		h.renew()
 	} else {
 		h.scheduleRenewal()
@@ -73,12 +76,12 @@ func (h *hold) renewal(ttl time.Duration, priority Priority) Command {
 // the backlog longer. The next renewal is timed from when this one departs.
 func (h *hold) renew() {
 	c := h.client
-	if r := h.round; r == nil || r.op != OpRenew || r.decided || !r.stillQueued() {
+	if r := h.round; r == nil || r.op != OpRenew || r.decided || !r.stillQueued() || r.started < h.doubtedAt {
 		priority := Normal
 		if h.validUntil-c.now < urgentValidity {
 			priority = High
 		}
-		cmd := h.renewal(h.spec.TTL, priority)
+		cmd := h.renewal(h.renewalTTL(), priority)
 		if a := h.lease.acquirer; a != nil {
 			cmd.Caller = a.call.Caller
 		}
@@ -87,6 +90,19 @@ func (h *hold) renew() {
 	}
 	h.renewAt = Never
 	h.scheduleRenewal()
+}
+
+// renewalTTL is how long a renewal asks for. A hold in doubt may be on a server that missed its
+// last renewal or Extend, so it asks for all that it still counts on. Without a watchdog it asks for no more.
+func (h *hold) renewalTTL() time.Duration {
+	if h.doubtedAt == 0 {
+		return h.spec.TTL
+	}
+	left := h.validUntil - h.client.now
+	if left += left - Validity(left); h.spec.NoWatchdog {
+		return left
+	}
+	return max(left, h.spec.TTL)
 }
 
 // renewalDeparted plans another renewal, in case this one is never answered.
@@ -159,7 +175,10 @@ func (h *hold) renewed(r *round, t tally) {
 	case t.agreed():
 		h.validUntil = max(h.validUntil, r.firstSent()+Validity(ttl))
 		h.renewalErr, h.failures, h.everRenewed, h.confirmedAt = nil, 0, true, max(h.confirmedAt, r.started)
-		if ttl >= h.spec.TTL {
+		if r.owner == h && r.started >= h.doubtedAt {
+			h.doubtedAt = 0
+		}
+		if ttl >= h.spec.TTL && h.doubtedAt == 0 {
 			h.renewAt, h.provisional = r.firstSent()+h.renewInterval(), false
 			if h.round != nil && h.round != r && h.round.stillQueued() {
 				c.withdrawRound(h.round)

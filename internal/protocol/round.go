@@ -60,6 +60,23 @@ func (t *tally) count(v vote) {
 
 func quorum(nodes int) int { return nodes/2 + 1 }
 
+// reachedByMajority returns the least time that is no sooner than those of a majority of nodes.
+func reachedByMajority(nodes int, timeOf func(node int) Time) Time {
+	least := Never
+	for i := range nodes {
+		at, reached := timeOf(i), 0
+		for j := range nodes {
+			if timeOf(j) <= at {
+				reached++
+			}
+		}
+		if reached >= quorum(nodes) {
+			least = min(least, at)
+		}
+	}
+	return least
+}
+
 // blocks reports whether that many nodes leave the rest short of a majority.
 func (t tally) blocks(nodes int) bool { return t.nodes-nodes < quorum(t.nodes) }
 

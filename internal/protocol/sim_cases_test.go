@@ -99,7 +99,7 @@ func TestFailedNodeIsAskedAgainWhileAnotherIsSilent(t *testing.T) {
 		restart(p, w.nodes[1], 50*ms)
 		freeze(p, w.nodes[2], 4*second)
 		j := p.start(oneMutex(3*second, 2*second))[0]
-		w.runFor(300 * ms)
+		w.runFor(protocol.FirstContactPause + 300*ms)
 		require.True(t, j.valid())
 	})
 }

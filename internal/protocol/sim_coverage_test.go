@@ -39,7 +39,7 @@ func (w *world) applies(rule string, waived bool) bool {
 
 // randomRunRules are the rules that random episodes must put to the test.
 var randomRunRules = []string{
-	ruleExclusion, ruleBacked, ruleTold, ruleFence, ruleOnce, ruleStaysGone, ruleToldGone, ruleRevoked, ruleDowngraded,
+	ruleExclusion, ruleToldFirst, ruleBacked, ruleTold, ruleFence, ruleOnce, ruleStaysGone, ruleToldGone, ruleRevoked, ruleDowngraded,
 	ruleLoss, ruleTrueError, ruleCalls, ruleOrder, ruleStranded, ruleServed, ruleSpread, ruleNothingLeft,
 }
 

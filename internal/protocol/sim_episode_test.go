@@ -13,14 +13,15 @@ const episodeSize, stormSize = 1000, 850
 
 // A setup is the deployment and the weather of one episode.
 type setup struct {
-	nodeCount     int
-	replicas      int
-	guard         time.Duration
-	emptyRestarts bool // of a Redlock's nodes
-	priorities    bool // only one server has them
-	pubSub        pubSubMode
-	budget        int           // model.Server.Budget
-	cost          time.Duration // of a request, or of a ticket in a heartbeat, to a server
+	nodeCount  int
+	replicas   int
+	guard      time.Duration
+	noChecks   bool
+	anonymous  bool // the servers will not say who they are
+	priorities bool // only one server has them
+	pubSub     pubSubMode
+	budget     int           // model.Server.Budget
+	cost       time.Duration // of a request, or of a ticket in a heartbeat, to a server
 
 	latency                 time.Duration // one way, on the slowest link and before jitter
 	readTimeout             time.Duration
@@ -63,8 +64,9 @@ func randomSetup(d *dice) setup {
 	case s.nodeCount == 1 && d.oneIn(4):
 		s.replicas = pick(d, 1, 2, 3)
 	case s.nodeCount > 1 && d.oneIn(3):
-		s.guard, s.emptyRestarts = pick(d, 3*second, 10*second), true
+		s.guard = pick(d, 3*second, 10*second)
 	}
+	s.noChecks, s.anonymous = d.oneIn(12), d.oneIn(12)
 	s.priorities = s.nodeCount == 1 && d.oneIn(3)
 	if !d.oneIn(6) {
 		s.faultEvery = pick(d, second, 3*second, 10*second, 30*second)

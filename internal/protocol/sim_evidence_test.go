@@ -39,11 +39,11 @@ func (w *world) unsettle(t *trouble, until time.Duration) {
 }
 
 func (l *link) unsettledUntil() time.Duration {
-	return max(l.trouble.unsettledUntil, l.node.trouble.unsettledUntil, l.process.trouble.unsettledUntil)
+	return max(l.trouble.unsettledUntil, l.node.trouble.unsettledUntil, l.process.trouble.unsettledUntil, l.pausedUntil)
 }
 
 func (l *link) failingUntil() time.Duration {
-	return max(l.trouble.failingUntil, l.node.trouble.failingUntil, l.process.trouble.failingUntil)
+	return max(l.trouble.failingUntil, l.node.trouble.failingUntil, l.process.trouble.failingUntil, l.pausedUntil)
 }
 
 // failingNodes counts the nodes with which p has had failures since the given time.
@@ -146,10 +146,11 @@ func (c *claim) use(token string) {
 // evidence is what is known of one job.
 type evidence struct {
 	// Of an origin's token, on some node:
-	removed bool // by an operator, a sharer or a loss of data, so it excludes nobody
-	wiped   bool // by a loss of data, which a Redlock must survive though the lease may not
-	revoked bool // by an operator, which ends the lease but must not weaken its exclusion
-	revived bool // a failover has brought back an older hold
+	removed bool   // by an operator or a sharer, so it excludes nobody
+	wiped   bool   // by a loss of data, which the lease may not survive
+	drops   []drop // those of such losses that no option guards against
+	revoked bool   // by an operator, which ends the lease but must not weaken its exclusion
+	revived bool   // a failover has brought back an older hold
 
 	asking      *key // the latest that it asked for
 	askingSince time.Duration
@@ -163,6 +164,7 @@ type evidence struct {
 	extended            bool
 	downgraded          bool          // from the call on
 	overtaken           *job          // granted while this one had run out, but did not know yet
+	overlapped          bool          // with a rival, after a drop that the promise does not cover
 	until               time.Duration // when its validity ended or would have, once it is released
 	keptUntil           time.Duration // by a minimum hold or a Once
 }

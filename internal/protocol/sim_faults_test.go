@@ -181,7 +181,7 @@ func restart(_ *process, n *node, length time.Duration) bool {
 		return false
 	}
 	n.downUntil = w.now + length
-	n.server.Started = n.clock.read(n.downUntil)
+	n.server.Started, n.life, n.promoted = n.clock.read(n.downUntil), n.life+1, false
 	if w.guard > 0 {
 		w.noteFailure(&n.trouble, n.downUntil+w.guard+2*second+w.guard/100)
 	}
@@ -193,7 +193,7 @@ func restart(_ *process, n *node, length time.Duration) bool {
 
 func restartEmpty(p *process, n *node, length time.Duration) bool {
 	w := n.world
-	if w.nodeCount > 1 && !w.emptyRestarts || !restart(p, n, length) {
+	if !restart(p, n, length) {
 		return false
 	}
 	n.loseData(n.emptyServer(), false)
@@ -218,8 +218,9 @@ func failOver(p *process, n *node, length time.Duration) bool {
 		w.disrupt(&n.trouble, w.now+stall)
 	}
 	w.after(stall, nil, func() {
-		primary, replica := n.server, n.replica
+		primary, replica, identity := n.server, n.replica, *n.identity("")
 		if n.replica = nil; !w.oneIn(4) && restart(p, n, length) {
+			n.promoted, n.demotedIdentity = true, identity
 			n.loseData(replica, w.replicas > 0)
 			// The replica's queue may have waiters that have left, and hands the lock to them.
 			w.unsettle(&n.trouble, w.now+protocol.QueueEntryTTL)
@@ -256,7 +257,9 @@ func (n *node) loseData(next *model.Server, safe bool) {
 		for _, h := range slices.Concat(before, after) {
 			j, changed := w.jobOf(h.Token), slices.Contains(before, h) != slices.Contains(after, h)
 			j.wiped = j.wiped || changed && !safe
-			j.removed = j.removed || changed && !safe && w.nodeCount == 1
+			if changed && !safe && w.guard == 0 {
+				j.drops = append(j.drops, drop{n, n.downUntil, n.life})
+			}
 			j.revived = j.revived || changed && !safe && slices.Contains(after, h)
 		}
 	}

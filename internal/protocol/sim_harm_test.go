@@ -194,7 +194,7 @@ func (j *job) checkOutage(err *protocol.Error, gaveUp bool) {
 		return
 	case j.deadlineEnded && w.roundTrip() >= 25*ms && errors.Is(err.Cause, protocol.ErrNoAnswer):
 		return // the deadline was too short for this link
-	case j.origin != j:
+	case j.origin != j || errors.Is(err.Cause, protocol.ErrPaused): // the other nodes may have refused
 		j.checkUnavailable(err, j.started, 1)
 	default:
 		j.checkUnavailable(err, j.started, w.blocking())

@@ -43,6 +43,10 @@ type link struct {
 	cutRefuses    bool          // or else it swallows
 	demotedUntil  time.Duration // until then it leads to the old primary
 	subscriptions []subscription
+
+	serverID    string        // the latest that the process has heard
+	firstLife   int           // node.life, when it first heard one
+	pausedUntil time.Duration // it may begin no lease until then
 }
 
 // A pipeline is some requests that travel together.

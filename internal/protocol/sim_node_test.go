@@ -1,6 +1,7 @@
 package protocol_test
 
 import (
+	"slices"
 	"time"
 
 	"github.com/redislock/redislock/internal/protocol"
@@ -22,12 +23,16 @@ type node struct {
 	demotedWritesUntil time.Duration
 	trouble            trouble
 
+	life            int  // how often its server has been replaced
+	promoted        bool // the last time was a failover
+	demotedIdentity protocol.Server
+
 	frozenUntil, downUntil, refusingUntil time.Duration
 	refusal                               *protocol.Failure
 	busyUntil                             time.Duration // with the work that it has been sent
 
 	running           *key // that the present script is about
-	commands, tickets int  // that it has been sent
+	commands, tickets int  // that it has been sent, checks aside
 }
 
 func (w *world) newNode() *node {
@@ -58,11 +63,16 @@ func (n *node) run(l *link, r *protocol.Request, reply *protocol.Reply, late boo
 		*reply = protocol.Reply{Failure: n.refusal}
 		return
 	}
-	if n.commands++; r.Heartbeat != nil {
+	if r.Op != protocol.OpCheck {
+		n.commands++
+	}
+	if r.Heartbeat != nil {
 		n.tickets += len(r.Heartbeat.Tickets)
 	}
 	revoked := n.releasesRevoked(r)
-	*reply = n.runOn(n.server, p, r)
+	if *reply = n.runOn(n.server, p, r); r.Identify != protocol.IdentifyNot {
+		reply.Server = n.identity(r.Key)
+	}
 	reply.Unreplicated = n.replica != nil && n.acks < r.Replicas() && wrote(r, reply)
 	w.record(uint64(r.Op)<<16 | uint64(reply.Status)<<12 | uint64(p.id)<<3 | uint64(n.id))
 	if w.tracing {
@@ -76,6 +86,13 @@ func (n *node) run(l *link, r *protocol.Request, reply *protocol.Reply, late boo
 
 // runOn runs a request on one of n's servers. The only query that is simulated is a revocation.
 func (n *node) runOn(server *model.Server, p *process, r *protocol.Request) protocol.Reply {
+	if r.Op == protocol.OpCheck {
+		holds, _ := server.State(n.time(), r.Key)
+		if r.Token == "" || slices.ContainsFunc(holds, func(h model.Hold) bool { return h.Token == r.Token }) {
+			return protocol.Reply{Status: protocol.Yes}
+		}
+		return protocol.Reply{Status: protocol.No}
+	}
 	if r.Op != protocol.OpQuery {
 		return server.Run(n.time(), p.id, r, n)
 	}
@@ -100,6 +117,11 @@ func (n *node) runDemoted(p *process, r *protocol.Request) (reply protocol.Reply
 	case w.now < n.demotedWritesUntil || r.Op == protocol.OpInspect:
 		reply = n.runOn(n.demoted, p, r)
 		reply.Unreplicated = r.Replicas() > 0 && wrote(r, &reply)
+		if identity := n.demotedIdentity; r.Identify != protocol.IdentifyNot {
+			identity.Key, reply.Server = r.Key, &identity
+		}
+	case r.Identify != protocol.IdentifyNot:
+		reply.Failure = readOnly
 	case r.Op == protocol.OpAcquire && !r.Enqueue && r.Spec.Kind == protocol.MutexKind && len(holds) > 0 && w.jobOf(holds[0].Token) != w.jobOf(r.Token):
 		reply.Status = protocol.No
 	default:
@@ -113,7 +135,7 @@ func (n *node) runDemoted(p *process, r *protocol.Request) (reply protocol.Reply
 			c.observeArrival(r, &reply)
 		}
 	}
-	if reply.Status == protocol.No && r.Op >= protocol.OpRenew && n.hold(n.running, r.Token) != nil {
+	if reply.Status == protocol.No && r.Op >= protocol.OpRenew && r.Op != protocol.OpCheck && n.hold(n.running, r.Token) != nil {
 		w.jobOf(r.Token).wiped = true // a client cannot tell this from the true primary's word
 	}
 	if w.tracing {

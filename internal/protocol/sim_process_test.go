@@ -40,7 +40,7 @@ func (w *world) newProcess() *process {
 		world: w, id: len(w.processes), clock: w.newClock(1 + w.upTo(time.Hour)),
 		trouble: noTrouble, closedAt: protocol.Never, lastPermanentError: longAgo, deafUntil: longAgo,
 	}
-	p.client = protocol.NewClient(protocol.Policy{Nodes: w.nodeCount, Ordered: w.nodeCount == 1}, p, w.Uint64())
+	p.client = protocol.NewClient(protocol.Policy{Nodes: w.nodeCount, Ordered: w.nodeCount == 1, Checks: !w.noChecks}, p, w.Uint64())
 	p.tickFunc = p.tick
 	for _, n := range w.nodes {
 		p.links = append(p.links, &link{world: w, process: p, node: n, latency: w.latency - w.upTo(w.latency*4/5), trouble: noTrouble})
@@ -93,7 +93,10 @@ func (p *process) reply(r *protocol.Request, reply *protocol.Reply, sent time.Du
 	if reply.Status == protocol.Failed && reply.Failure.Permanent {
 		p.lastPermanentError = p.world.now
 	}
-	if reply.Status == protocol.Yes && r.Op != protocol.OpRelease && r.Token != "" {
+	if reply.Server != nil {
+		p.links[r.Node].observeIdentity(reply.Server)
+	}
+	if reply.Status == protocol.Yes && r.Op != protocol.OpRelease && r.Op != protocol.OpCheck && r.Token != "" {
 		p.world.jobOf(r.Token).observeYes(p, p.time()-r.Sent)
 	}
 	p.client.Reply(r, reply)

@@ -101,15 +101,18 @@ func (j *job) checkNotRestored(n *node, c *claim) {
 	}
 }
 
-// checkToldGone demands that the first renewal which gets through ends a lease that has
+// checkToldGone demands that the first check or renewal which gets through ends a lease that has
 // lost its majority. While half of an even number of nodes are frozen, renewals queue up for
 // those and no new one is started, so the lease may only run out.
 func (j *job) checkToldGone(k *key) {
 	w, p, c := j.world, j.process, j.claim(k.name)
-	if !j.gone() || !j.valid() || j.spec.NoWatchdog || p.closed() {
+	if !j.gone() || !j.valid() || j.spec.NoWatchdog && w.noChecks || p.closed() {
 		return
 	}
-	limit := j.spec.TTL/3 + min(j.spec.TTL/6, w.soon()) + w.roundTrip()
+	limit := 2*protocol.CheckInterval + 2*w.roundTrip()
+	if w.noChecks {
+		limit = j.spec.TTL/3 + min(j.spec.TTL/6, w.soon()) + w.roundTrip()
+	}
 	var lacking, reachable, overdue, answering int
 	for _, l := range p.links {
 		if w.now > l.failingUntil()+limit {

@@ -58,7 +58,7 @@ func (n *node) checkRevokedRelease(r *protocol.Request) {
 	}
 	// A release by an operator or a sharer knows nothing of the work. A lease that ran out may have had a successor.
 	ranOut := j.loss != nil && !errors.Is(j.loss.Cause, protocol.ErrTokenGone)
-	if !w.applies(ruleRevoked, j.removed || len(j.resumers) > 0 || ranOut) {
+	if !w.applies(ruleRevoked, j.unprotected() || len(j.resumers) > 0 || ranOut) {
 		return
 	}
 	var successor string

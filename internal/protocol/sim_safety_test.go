@@ -28,6 +28,9 @@ func (j *job) violate(rule, format string, args ...any) {
 // valid reports whether j's holder would go on working now.
 func (j *job) valid() bool { return j.state == holding && j.process.time() < j.lease.Until() }
 
+// unprotected reports whether an origin's token may have stopped keeping others out.
+func (j *job) unprotected() bool { return j.removed || len(j.drops) > 0 }
+
 // checkGrant compares a new lease with all that others can count on.
 func (j *job) checkGrant() {
 	w := j.world
@@ -47,6 +50,9 @@ func (j *job) checkGrant() {
 				h.spec.Kind == j.spec.Kind && (h.spec.Kind == "shared" || strings.HasPrefix(h.spec.Kind, "reentrant:"))
 			switch {
 			case h.origin == j.origin || h.origin.removed || j.origin.removed:
+			case h.valid() && h.mayOverlap(j):
+				h.overlapped = h.overlapped || !fits
+			case j.mayOverlap(h) || !h.valid() && len(h.origin.drops)+len(j.origin.drops) > 0:
 			case !h.valid() && w.now >= h.keptUntil:
 				if !fits {
 					h.overtaken = j
@@ -56,6 +62,8 @@ func (j *job) checkGrant() {
 				lowest, used = min(lowest, limit), used+weight
 			case h.result == protocol.Succeeded && h.state != holding:
 				j.violate(ruleOnce, "is granted after %v succeeded", h)
+			case len(h.origin.drops) > 0:
+				j.violate(ruleToldFirst, "is granted beside %v", h)
 			default:
 				j.violate(ruleExclusion, "is granted beside %v", h)
 			}
@@ -106,7 +114,7 @@ func (j *job) checkHolder() {
 }
 
 func (j *job) checkStillAlone() {
-	if j.overtaken != nil && !j.origin.removed && !j.overtaken.origin.removed {
+	if j.overtaken != nil && !j.origin.unprotected() && !j.overtaken.origin.unprotected() {
 		j.violate(ruleExclusion, "is valid again after %v was granted", j.overtaken)
 	}
 	if j.spec.MaxHold > 0 && j.lease.Until() > j.process.clock.read(j.granted)+j.spec.MaxHold {
@@ -116,6 +124,9 @@ func (j *job) checkStillAlone() {
 
 // observeRelease notes what a job may still count on once it has released.
 func (j *job) observeRelease() {
+	if len(j.origin.drops) > 0 {
+		j.world.applies(ruleToldFirst, j.overlapped)
+	}
 	j.until = j.process.clock.when(j.lease.Until())
 	if j.valid() {
 		j.checkStillAlone()
@@ -151,7 +162,7 @@ func (j *job) checkKept(err *protocol.Error) {
 		w.counts[onceSuccesses]++
 		j.keptUntil = j.keepEnd(j.letGo)
 		k := j.claims[0].key
-		if w.applies(ruleOnce, j.removed || k.holders[len(k.holders)-1].origin.removed) && k.lastGrant > j.letGo && k.lastGrant < j.keptUntil {
+		if w.applies(ruleOnce, j.unprotected() || k.holders[len(k.holders)-1].origin.unprotected()) && k.lastGrant > j.letGo && k.lastGrant < j.keptUntil {
 			j.violate(ruleOnce, "is reported as remembered, though another has begun")
 		}
 	case j.keepEnd(j.letGo) > w.now && w.now < j.until && j.process.failingNodes(j.letGo) == 0:

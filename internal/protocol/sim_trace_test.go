@@ -36,7 +36,7 @@ func (v *violation) report(events int) string {
 }
 
 var (
-	opNames     = []string{"setnx", "acquire", "heartbeat", "renew", "release", "fence", "downgrade", "inspect", "revoke"}
+	opNames     = []string{"setnx", "acquire", "heartbeat", "renew", "release", "fence", "downgrade", "inspect", "check", "revoke"}
 	statusNames = []string{"failed", "yes", "no", "done", "again", "granted ahead of the queue", "restarted"}
 	errorNames  = []string{"", "Locked", "Unavailable", "Lost", "NotHeld", "Closed", "Canceled", "AlreadyDone"}
 )
@@ -115,6 +115,7 @@ const (
 	messageFaults
 	lateRuns
 	demotedAnswers
+	pauses
 	firstFault // and one more for each of faultKinds
 )
 
@@ -122,7 +123,7 @@ var tallyNames = []string{
 	"acquisitions", "refusals", "hand-overs", "Multis", "Resumes", "Extends", "fences", "heavy waiters served",
 	"waiters outranked", "Downgrades", "leases told of a revocation", "revoked holds whose work counted",
 	"Once successes", "Once skips", "minimum holds", "cancellations", "Unavailables", "lost leases",
-	"pipeline faults", "message faults", "late requests", "answers of a demoted primary",
+	"pipeline faults", "message faults", "late requests", "answers of a demoted primary", "replaced servers found",
 }
 
 type counts [int(firstFault) + faultKindCount]int

@@ -14,6 +14,7 @@
 //	sim_safety_test.go    exclusion, limits, fences and Once
 //	sim_harm_test.go      needless losses, untrue errors and late calls
 //	sim_removal_test.go   leases whose token has been removed
+//	sim_replacement_test.go servers that are replaced, and the holds that they drop
 //	sim_revoke_test.go    revoking
 //	sim_downgrade_test.go downgrading
 //	sim_order_test.go     the order of waiters, and keys that stand idle

@@ -9,6 +9,8 @@ type Policy struct {
 	// Ordered makes a release hand the lock to the first waiter. Several nodes'
 	// queues would disagree on who that is, so their waiters are only woken.
 	Ordered bool
+	// Checks turns on the checks of held keys (check.go), and the pause on a new server (server.go).
+	Checks bool
 }
 
 // Options are the limits of a lease. They are valid, and do not change once used.

@@ -85,6 +85,7 @@ func (c *Client) Listening(node int, topic string, delivery DeliveryMode) {
 	c.epoch++
 	t.epoch = c.epoch
 	for _, q := range t.queues {
+		q.server = nil
 		q.checkAll()
 	}
 }

@@ -45,6 +45,9 @@ func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 	}
 	if l.state == leaseHeld {
 		c.held.remove(l)
+		for _, h := range l.holds {
+			h.noteLength()
+		}
 	}
 	l.state, l.ended = leaseReleased, cmp.Or(l.ended, c.now)
 	l.endCalls()

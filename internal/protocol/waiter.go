@@ -54,22 +54,38 @@ func (h *hold) stopWaiting() {
 // QueueEntryTTL after entrySentAt, however late the message is. So the waiter can start
 // without a round trip. It asks instead if little of that time is left, if it needs more
 // than the message can prove, or if a later request found it still queued: then the hold
-// that the message announces has been removed.
+// that the message announces has been removed. It also asks unless the key is hot, because
+// that gives it its whole TTL before its own work can starve a renewal.
 func (c *Client) HandedOver(ticket uint64, entrySentAt Time) {
 	w := c.waiters[ticket]
 	if w == nil {
 		return
 	}
 	h := w.hold
-	if !c.policy.Ordered || !h.spec.trustsHandOver() ||
+	q := c.queues[h.key]
+	if !c.policy.Ordered || !h.spec.trustsHandOver() || q == nil || !q.hot || !q.knowsServer() ||
 		entrySentAt < w.confirmedAt || entrySentAt > c.now || c.now-entrySentAt > QueueEntryTTL/2 {
 		w.wake()
 		return
 	}
 	h.withdrawRequests()
-	h.provisional, h.nodes[0].token = true, tokenGranted
+	n := &h.nodes[0]
+	h.provisional, n.token, n.granted, n.server = true, tokenGranted, true, q.server
 	h.mayLastFor(QueueEntryTTL)
 	h.markHeld(entrySentAt+Validity(QueueEntryTTL), c.now+min(claimDelay, h.spec.renewInterval()))
+}
+
+// knowsServer reports whether a message about q's key must have come from q.server.
+func (q *queue) knowsServer() bool {
+	return !q.client.policy.Checks || q.server != nil && !q.server.replaced
+}
+
+// noteLength records whether a lease on h's key has lasted until its first renewal, or would have
+// if it had been handed over.
+func (h *hold) noteLength() {
+	if q := h.client.queues[h.key]; q != nil && h.lease.state != leaseAcquiring {
+		q.hot = h.client.now-h.lease.began < claimDelay
+	}
 }
 
 // Woken tells of a message that a ticket should ask again.

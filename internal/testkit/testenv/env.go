@@ -32,8 +32,12 @@ func Main(m *testing.M) {
 	// With only a thread for each of two cores, every hop of a round trip waits its turn behind
 	// the tests that do compute, for long enough to lose a lease. The kernel runs a thread that wakes at once.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 12))
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(withAgedServers{m})
 }
+
+type withAgedServers struct{ tests *testing.M }
+
+func (m withAgedServers) Run() int { return testredis.WithAgedServers(m.tests.Run) }
 
 // An Env is a Redis deployment under test.
 type Env struct {

@@ -41,6 +41,7 @@ type Server struct {
 	reservation io.Closer
 	process     *os.Process
 	exited      chan struct{}
+	started     time.Time
 }
 
 func binary() string { return cmp.Or(os.Getenv("REDISLOCK_TEST_SERVER"), "redis-server") }
@@ -87,7 +88,14 @@ func installed(t testing.TB, program string) string {
 func Start(t testing.TB, config ...string) *Server {
 	t.Helper()
 	Require(t)
-	return start(t, ipv4, redisServer(config))
+	if !spares.kept || len(config) > 0 {
+		return start(t, ipv4, redisServer(config))
+	}
+	s, err := takeSpare()
+	must(t, err)
+	t.Cleanup(s.Close)
+	s.AwaitAge()
+	return s
 }
 
 // Launch starts a server without persistence, with config as further lines of
@@ -218,6 +226,7 @@ func (s *Server) Restart() error {
 			return fmt.Errorf("%s does not answer on %s", path, s.Addr)
 		}
 	}
+	s.started = time.Now()
 	return nil
 }
 
