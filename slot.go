@@ -22,9 +22,9 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	lock, core := l.state.lock, &l.state.core
 	switch {
 	case lock.kind != KindSemaphore:
-		return 0, invalidf("%q: Slot needs a Semaphore, not a %s lock", l.Key(), l.state.kind())
+		return 0, invalidKeyf(l.Key(), "Slot needs a Semaphore, not a %s lock", l.state.kind())
 	case lock.cfg.weight > 1:
-		return 0, invalidf("%q: Slot needs a hold of one permit, not of %d", l.Key(), lock.cfg.weight)
+		return 0, invalidKeyf(l.Key(), "Slot needs a hold of one permit, not of %d", lock.cfg.weight)
 	}
 	var slot *int
 	if l.state.driver().Run(func(*protocol.Client) { slot = core.Slot() }); slot != nil {
@@ -38,7 +38,7 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	}
 	switch claim, ok := query.Decode(o.Fields[0]); {
 	case claim.Crowded:
-		return 0, invalidf("%q: too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions", l.Key())
+		return 0, invalidKeyf(l.Key(), "too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions")
 	case !ok || !claim.Granted:
 		// The hold seems to be gone. A renewal gives the verdict, and says why.
 		return 0, cmp.Or(l.Extend(ctx, minTTL), keyError(ErrUnavailable, l.Key(), errors.New("the server gave no slot")))
