@@ -13,7 +13,6 @@ import (
 	"github.com/redislock/redislock"
 )
 
-
 func TestWaitersAreServedInOrderAndFencesGrow(t *testing.T) {
 	on(t, ordered, func(f *fleet) {
 		f.bothWays(func(a, b *peer) {
