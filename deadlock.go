@@ -1,8 +1,10 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -10,23 +12,45 @@ import (
 
 	"github.com/redislock/redislock/internal/deadlock"
 	"github.com/redislock/redislock/internal/format"
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/waitgraph"
 )
 
-// WithDeadlockTimeout lets a wait that has lasted d be ended to break a deadlock. One wait is
-// ended for each deadlock: of its waits that have this option, the one whose d runs out first.
-// That call returns within d and 4 s, with an error that matches ErrDeadlock and ErrLocked. Its
-// caller should release what it holds, and may then try again.
+const defaultDeadlockTimeout = 30 * time.Second
+
+// WithDeadlockTimeout sets how long a wait must have lasted before it may be ended to break a
+// deadlock. The default is 30 s, except that Lead goes on waiting unless it is given this option.
+// With Forever a wait is never ended, and with 0 it may be ended as soon as the deadlock is found.
+//
+// Of the waits in a cycle, the one whose d runs out first is ended. That call returns within d
+// and 4 s, with an error that matches ErrDeadlock and ErrLocked. Its caller should release what it
+// holds, and may then try again. EventDeadlock says which cycles take longer to find, or are missed.
 //
 // A wait holds the leases of its Locker that its context descends from, and a Multi's earlier
-// keys. The default is to end no wait, and only report EventDeadlock. That is because a goroutine
-// may wait with a lease's context while the lease's owner goes on to unlock it, which is no
-// deadlock; see Detach. A d of 0 ends the wait as soon as the deadlock is found.
+// keys. So if a goroutine waits with a lease's context, and the lease's owner will unlock without
+// waiting for that goroutine, give it Detach(ctx). Otherwise it can look like part of a deadlock.
 func WithDeadlockTimeout(d time.Duration) Option {
 	return func(c *config) error {
 		c.deadlockTimeout = new(min(d, longest))
 		return atLeast("WithDeadlockTimeout", d, 0)
 	}
+}
+
+// giveUpAt returns the time from which a wait that began then may be ended, or zero for never.
+func (c *config) giveUpAt(began time.Time) time.Time {
+	d := *cmp.Or(c.deadlockTimeout, new(defaultDeadlockTimeout))
+	if d >= longest {
+		return time.Time{}
+	}
+	return began.Add(d)
+}
+
+// forLead returns l without the default timeout. To wait for ever is a standby's job: an instance
+// that leads one key may well stand by for another, whose leader stands by for the first.
+func (l *Lock) forLead() *Lock {
+	lock, cfg := *l, *l.cfg
+	lock.cfg, cfg.deadlockTimeout = &cfg, cmp.Or(cfg.deadlockTimeout, new(Forever))
+	return &lock
 }
 
 // hookPatience is how long a wait that has ended gives a hook that is behind.
@@ -36,18 +60,7 @@ const hookPatience = 100 * time.Millisecond
 // must call stop when it has ended.
 func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()) {
 	began := time.Now()
-	w := &deadlock.Wait{Lease: &s.core}
-	for outer := LeaseFrom(ctx); outer != nil; outer = LeaseFrom(outer.caller) {
-		if core := &outer.state.core; outer.state.lock.locker == l.locker && !slices.Contains(w.Outer, core) {
-			w.Outer = append(w.Outer, core)
-		}
-	}
-	if len(w.Outer) == 0 && len(l.keys) == 1 {
-		return func() {}
-	}
-	if d := l.cfg.deadlockTimeout; d != nil {
-		w.GiveUpAt = began.Add(*d)
-	}
+	w := &deadlock.Wait{Lease: &s.core, GiveUpAt: l.cfg.giveUpAt(began)}
 	var cause error
 	var told atomic.Pointer[chan struct{}]
 	w.Found = func(cycle []waitgraph.Step, first bool) error {
@@ -66,7 +79,11 @@ func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()
 		}
 		return cause
 	}
-	timer := time.AfterFunc(deadlock.Delay, func() { l.locker.detector.Add(w) })
+	timer := time.AfterFunc(deadlock.Delay, func() {
+		if w.Outer = l.locker.leasesOf(ctx); len(w.Outer) > 0 || len(l.keys) > 1 {
+			l.locker.detector.Add(w)
+		}
+	})
 	return func() {
 		if !timer.Stop() {
 			l.locker.detector.Remove(w)
@@ -79,6 +96,17 @@ func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()
 			}
 		}
 	}
+}
+
+// leasesOf returns the leases of l that ctx descends from. Nested ones count once.
+func (l *Locker) leasesOf(ctx context.Context) []*protocol.Lease {
+	leases := map[*protocol.Lease]bool{}
+	for outer := LeaseFrom(ctx); outer != nil; outer = LeaseFrom(outer.caller) {
+		if outer.state.lock.locker == l {
+			leases[&outer.state.core] = true
+		}
+	}
+	return slices.Collect(maps.Keys(leases))
 }
 
 func (l *Locker) deadlockError(cycle []waitgraph.Step) error {

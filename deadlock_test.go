@@ -237,3 +237,63 @@ func TestOnlyLongWaitsThatHoldSomethingCostMore(t *testing.T) {
 		require.ElementsMatch(e, []string{"a", "k"}, e.Keys())
 	})
 }
+
+func TestByDefaultOneWaitOfADeadlockEndsAfterThirtySeconds(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		x, y := e.Locker(), e.Locker()
+		xHolds, yHolds := e.Take(x.Mutex("a")), e.Take(y.Mutex("b"))
+		began := time.Now()
+		first := inside(e, xHolds, x.Mutex("b"))
+		time.Sleep(time.Millisecond)
+		second := inside(e, yHolds, y.Mutex("a"))
+		require.ErrorIs(e, testenv.Receive(e, first), redislock.ErrDeadlock)
+		require.WithinRange(e, time.Now(), began.Add(30*time.Second), began.Add(34*time.Second))
+		require.NoError(e, testenv.Receive(e, second))
+		e.Empty()
+	})
+}
+
+func TestDeadlockTimeoutOfForeverEndsNoWait(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l := e.Locker(redislock.WithDeadlockTimeout(redislock.Forever))
+		a, b := e.Take(l.Mutex("a")), e.Take(l.Mutex("b"))
+		first, second := testenv.Start(a.Context(), l.Mutex("b"), redislock.Forever), testenv.Start(b.Context(), l.Mutex("a"), redislock.Forever)
+		time.Sleep(time.Minute)
+		e.Pending(first, second)
+	})
+}
+
+// Each instance leads one job, and under that lease stands by for the other's.
+func TestLeadGivesUpInACycleOnlyIfItIsToldTo(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		x, y := e.Locker(), e.Locker()
+		xHolds, yHolds := e.Take(x.Mutex("a")), e.Take(y.Mutex("b"))
+		returned := make(chan error, 3)
+		standBy := func(held *redislock.Lease, lock *redislock.Lock) {
+			go func() { returned <- lock.Lead(held.Context(), testenv.Nothing) }()
+		}
+		standBy(xHolds, x.Mutex("b"))
+		standBy(yHolds, y.Mutex("a"))
+		time.Sleep(time.Minute)
+		require.Empty(e, returned)
+
+		standBy(yHolds, y.Mutex("a", redislock.WithDeadlockTimeout(0)))
+		require.ErrorIs(e, testenv.Receive(e, returned), redislock.ErrDeadlock)
+	})
+}
+
+// Whenever the detector reads, it sees a cycle. But it is never the same one a second later.
+func TestWaitsThatSoonEndByThemselvesAreNoDeadlock(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		x, y := e.Locker(redislock.WithDeadlockTimeout(0)), e.Locker()
+		xHolds, yHolds := e.Take(x.Mutex("a")), e.Take(y.Mutex("b"))
+		done := inside(e, xHolds, x.Mutex("b"))
+		for range 30 {
+			testenv.Start(yHolds.Context(), y.Mutex("a"), 1900*time.Millisecond)
+			time.Sleep(300 * time.Millisecond)
+		}
+		require.Equal(e, "a", e.Status(x, "b").Holders[0].WaitsFor)
+		e.Unlock(yHolds)
+		require.NoError(e, testenv.Receive(e, done))
+	})
+}

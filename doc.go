@@ -33,7 +33,8 @@
 //
 // Two callers that take the same keys in opposite orders wait for each other. Take the
 // keys together with [Locker.Multi], or always in one order. A deadlock that happens all
-// the same is reported as [EventDeadlock], and [WithDeadlockTimeout] breaks it.
+// the same is reported as [EventDeadlock], and after 30 s one of its waits fails with
+// [ErrDeadlock]; see [WithDeadlockTimeout].
 //
 // # Jobs, leaders and operations
 //

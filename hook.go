@@ -36,8 +36,10 @@ const (
 	// EventDeadlock is a wait that is part of a cycle: it holds a key that the others need,
 	// and they hold the key that it needs. It comes once for each such wait, within 4 s while
 	// the Locker has up to 100 long waits that hold other keys. Its Err matches ErrDeadlock and
-	// gives the keys, hosts and PIDs. The wait goes on, unless it has WithDeadlockTimeout.
-	// A cycle is not seen if one of its waits polls, or belongs to an earlier release.
+	// gives the keys, hosts and PIDs. The wait goes on until WithDeadlockTimeout ends one of them.
+	//
+	// Each key of a long cycle adds a round trip to that time. A cycle is not seen if one of its
+	// waits polls. It may be missed if over 128 waits under one lease are for holders that wait too.
 	EventDeadlock EventType = "deadlock"
 )
 

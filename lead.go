@@ -24,6 +24,7 @@ func (l *Lock) Lead(ctx context.Context, fn func(context.Context) error) error {
 	if err := l.checkFunc(ctx, fn); err != nil {
 		return err
 	}
+	l = l.forLead()
 	hadAccess := false
 	campaign := func() (*Lease, error) {
 		lease, refused, err := l.acquire(ctx, Forever)

@@ -40,7 +40,7 @@ type config struct {
 	holder string // this process and its metadata, as stored
 	hook   Hook
 
-	deadlockTimeout *time.Duration // nil for none
+	deadlockTimeout *time.Duration // nil for the default
 	gave            given
 }
 

@@ -2,8 +2,8 @@
 //
 // A wait that has lasted a second, and whose owner holds other keys, notes beside each of those
 // what it waits for (notes.go). The detector follows holders and notes from key to key
-// (look.go), and internal/waitgraph decides. The reads are not atomic and a note can outlive
-// its wait, so a cycle counts only if a second look finds the same holds and waits.
+// (traversal.go), and internal/waitgraph decides. The reads are not atomic and a note can
+// outlive its wait, so a cycle counts only if a second traversal finds the same holds and waits.
 package deadlock
 
 import (
@@ -21,13 +21,13 @@ const (
 	// Delay is how long a wait lasts before the detector is told of it.
 	Delay = time.Second
 
-	// The detector works in rounds, in which up to waitsPerRound waits have their turn. Looks
-	// share readsPerSecond, and may save up for one that takes maxReads.
+	// The detector works in rounds, in which up to waitsPerRound waits have their turn.
+	// Traversals share readsPerSecond, and may save up for one that takes maxReads.
 	roundInterval  = 400 * time.Millisecond
 	waitsPerRound  = 100
 	readsPerSecond = 250
 
-	// confirmAfter is the time between the two looks. Every waiter that is alive has sent a
+	// confirmAfter is the time between the two traversals. Every waiter that is alive has sent a
 	// heartbeat by then, which tells it from one whose process has just died.
 	confirmAfter = time.Second
 )
@@ -45,11 +45,15 @@ type Wait struct {
 	ended bool // guarded by Detector.mu
 
 	// These belong to the detector's goroutine.
-	awaited   waitgraph.Wait
-	ticket    uint64
-	notes     []*note
-	suspected bool   // a second look is due
-	reported  uint64 // the ticket that was
+	awaited  waitgraph.Wait
+	ticket   uint64
+	notes    []*note
+	reported uint64 // the ticket that was
+
+	// searching is set from when it lines up for a first traversal until that, or the second, has ended.
+	searching bool
+	// leadsOn is set if a holder of the awaited key was last seen to wait too. Only then can it be on a cycle.
+	leadsOn bool
 }
 
 // A Detector serves the waits of one Locker. It has a goroutine only while there are some.
@@ -64,20 +68,22 @@ type Detector struct {
 
 	// These belong to the goroutine.
 	notes    notebook
-	suspects []*suspicion
-	searchAt time.Time // when the reads so far have been paid for
+	reads    allowance
+	lined    []*Wait   // for a first traversal, in order
+	current  *search   // whose first traversal is under way, if any
+	suspects []*search // whose first traversal has shown cycles
 }
 
-// A suspicion is a first look that has shown cycles.
-type suspicion struct {
-	waits []*Wait
-	look  *look
-	at    time.Time // when it ended
+// A search finds out which of some waits are deadlocked.
+type search struct {
+	waits      []*Wait
+	first      *traversal
+	firstEnded time.Time
 }
 
 // New returns a Detector that works until closing ends.
 func New(closing context.Context, d *driver.Driver) *Detector {
-	return &Detector{driver: d, closing: closing, notes: notebook{driver: d}}
+	return &Detector{driver: d, closing: closing, notes: newNotebook(d), reads: allowance{perSecond: readsPerSecond, burst: maxReads}}
 }
 
 // Add starts to watch a wait. Remove must follow.
@@ -104,10 +110,9 @@ func (d *Detector) Remove(w *Wait) {
 
 func (d *Detector) run() {
 	for d.closing.Err() == nil {
-		began := time.Now()
-		maySearch := !began.Before(d.searchAt)
-		waits, ended, rounds := d.takeTurns(maySearch)
-		if len(waits)+len(ended) == 0 {
+		roundEnds := time.Now().Add(roundInterval)
+		waits, ended, rounds, running := d.takeTurns()
+		if !running {
 			return
 		}
 		for _, w := range ended {
@@ -115,11 +120,11 @@ func (d *Detector) run() {
 		}
 		d.refresh(waits)
 		d.notes.write(d.closing, time.Duration(rounds)*roundInterval)
-		if d.confirm(); maySearch {
-			d.search(waits)
-		}
+		d.confirm()
+		d.lineUp(waits)
+		d.search(roundEnds)
 		select {
-		case <-time.After(roundInterval - time.Since(began)):
+		case <-time.After(time.Until(roundEnds)):
 		case <-d.closing.Done():
 		}
 	}
@@ -127,23 +132,21 @@ func (d *Detector) run() {
 }
 
 // takeTurns returns the waits whose turn it is, those that have ended, and how many rounds it
-// takes for all to have a turn. If there are none of either, the goroutine must end. Unless
-// rotate is set, the same waits have the next turn too.
-func (d *Detector) takeTurns(rotate bool) (waits, ended []*Wait, rounds int) {
+// takes for all to have a turn. If nothing is left to do, the goroutine must end.
+func (d *Detector) takeTurns() (waits, ended []*Wait, rounds int, running bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if ended, d.ended = d.ended, nil; len(ended) > 0 {
-		d.turns = slices.DeleteFunc(d.turns, func(w *Wait) bool { return w.ended })
+		hasEnded := func(w *Wait) bool { return w.ended }
+		d.turns, d.lined = slices.DeleteFunc(d.turns, hasEnded), slices.DeleteFunc(d.lined, hasEnded)
 	}
 	n := min(len(d.turns), waitsPerRound)
 	waits = slices.Clone(d.turns[:n])
-	if rotate {
-		d.turns = append(slices.Delete(d.turns, 0, n), waits...)
+	d.turns = append(slices.Delete(d.turns, 0, n), waits...)
+	if d.running = n+len(ended)+len(d.notes.due) > 0; !d.running {
+		d.current, d.suspects = nil, nil
 	}
-	if d.running = n+len(ended) > 0; !d.running {
-		d.suspects = nil
-	}
-	return waits, ended, 1 + len(d.turns)/waitsPerRound
+	return waits, ended, 1 + len(d.turns)/waitsPerRound, d.running
 }
 
 // refresh finds out what each wait holds and waits for by now.
@@ -170,58 +173,72 @@ func (w *Wait) mayGiveUpWithin(d time.Duration) bool {
 	return !w.GiveUpAt.IsZero() && time.Until(w.GiveUpAt) <= d
 }
 
-// search takes a first look for those of waits that have anything to learn.
-func (d *Detector) search(waits []*Wait) {
-	var starts []waitgraph.Wait
-	waits = slices.DeleteFunc(waits, func(w *Wait) bool {
-		skip := w.ticket == 0 || len(w.notes) == 0 || w.suspected || w.reported == w.ticket && !w.mayGiveUpWithin(confirmAfter)
-		if !skip {
-			starts = append(starts, w.awaited)
+// lineUp adds to the line those of waits that have anything to learn from a search.
+func (d *Detector) lineUp(waits []*Wait) {
+	for _, w := range waits {
+		if !w.searching && w.ticket != 0 && len(w.notes) > 0 && (w.reported != w.ticket || w.mayGiveUpWithin(confirmAfter)) {
+			w.searching, d.lined = true, append(d.lined, w)
 		}
-		return skip
-	})
-	l := follow(d.closing, d.driver, starts)
-	stuck := waitgraph.Stuck(l.locks)
-	waits = slices.DeleteFunc(waits, func(w *Wait) bool {
-		_, w.suspected = stuck.Deadlock(w.awaited)
-		return !w.suspected
-	})
-	if len(waits) > 0 {
-		d.suspects = append(d.suspects, &suspicion{waits, l, time.Now()})
 	}
-	d.payFor(l)
 }
 
-// payFor puts the next search off by what a look has cost.
-func (d *Detector) payFor(l *look) {
-	const perRead = time.Second / readsPerSecond
-	if saved := time.Now().Add(-maxReads * perRead); d.searchAt.Before(saved) {
-		d.searchAt = saved
+// search makes a first traversal for the waits at the head of the line. One that is not done when
+// the round ends goes on in the next. A long cycle takes a round trip for each key, and this
+// Locker's own notes would expire meanwhile.
+func (d *Detector) search(roundEnds time.Time) {
+	if d.current == nil {
+		if len(d.lined) == 0 || d.reads.left() < 0 {
+			return
+		}
+		waits := slices.Clone(d.lined[:min(len(d.lined), waitsPerRound)])
+		d.lined = slices.Delete(d.lined, 0, len(waits))
+		starts := make([]waitgraph.Wait, len(waits))
+		for i, w := range waits {
+			starts[i] = w.awaited
+		}
+		d.current = &search{waits: waits, first: newTraversal(d.driver, starts)}
 	}
-	d.searchAt = d.searchAt.Add(time.Duration(l.requests) * perRead)
+	s := d.current
+	for s.first.advance(d.closing); !s.first.done(); s.first.advance(d.closing) {
+		if time.Now().After(roundEnds) {
+			return
+		}
+	}
+	d.current, s.firstEnded = nil, time.Now()
+	d.reads.spend(s.first.reads)
+	stuck := waitgraph.Stuck(s.first.locks)
+	s.waits = slices.DeleteFunc(s.waits, func(w *Wait) bool {
+		w.leadsOn = len(s.first.locks[w.awaited.Key].Holders) > 0
+		w.searching = stuck.Cycle(w.awaited) != nil
+		return !w.searching
+	})
+	if len(s.waits) > 0 {
+		d.suspects = append(d.suspects, s)
+	}
 }
 
-// confirm takes the second looks that are due.
+// confirm makes the second traversals that are due, and acts on the cycles that both have seen.
 func (d *Detector) confirm() {
-	for len(d.suspects) > 0 && time.Since(d.suspects[0].at) >= confirmAfter {
+	for len(d.suspects) > 0 && time.Since(d.suspects[0].firstEnded) >= confirmAfter {
 		s := d.suspects[0]
 		d.suspects = slices.Delete(d.suspects, 0, 1)
-		second := s.look.again(d.closing, time.Since(s.at))
-		d.payFor(second)
-		stuck := waitgraph.Stuck(waitgraph.Common(s.look.locks, second.locks))
+		second := s.first.again(d.closing, time.Since(s.firstEnded))
+		d.reads.spend(second.reads)
+		locks := waitgraph.Common(s.first.locks, second.locks)
+		stuck, victims := waitgraph.Stuck(locks), waitgraph.Victims(locks)
 		for _, w := range s.waits {
-			w.suspected = false
-			if deadlock, found := stuck.Deadlock(w.awaited); found {
-				d.report(w, deadlock)
+			w.searching = false
+			if cycle := stuck.Cycle(w.awaited); cycle != nil {
+				d.report(w, cycle, victims[w.awaited.Ticket])
 			}
 		}
 	}
 }
 
-func (d *Detector) report(w *Wait, deadlock waitgraph.Deadlock) {
-	cause := w.Found(deadlock.Cycle, w.reported != w.ticket)
+func (d *Detector) report(w *Wait, cycle []waitgraph.Step, isVictim bool) {
+	cause := w.Found(cycle, w.reported != w.ticket)
 	w.reported = w.ticket
-	if deadlock.Victim == w.awaited.Ticket && w.mayGiveUpWithin(0) {
+	if isVictim && w.mayGiveUpWithin(0) {
 		d.driver.Run(func(*protocol.Client) { w.Lease.GiveUp(w.ticket, cause) })
 	}
 }

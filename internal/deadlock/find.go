@@ -14,7 +14,7 @@ import (
 
 // Find returns the cycle of a deadlock that holds up a holder of key, or nil if it sees none. The
 // cycle does not include key if that holder is only queued behind it. Find is for an onlooker, who
-// has no wait of its own. It takes the detector's two looks, so a cycle takes a second to confirm.
+// has no wait of its own. It makes the detector's two traversals, so a cycle takes a second to confirm.
 //
 // It fails if key cannot be read. Any other key that cannot be read may hide a deadlock.
 func Find(ctx context.Context, d *driver.Driver, key string) ([]waitgraph.Step, error) {
@@ -27,7 +27,10 @@ func Find(ctx context.Context, d *driver.Driver, key string) ([]waitgraph.Step, 
 	for _, h := range lock.Holders {
 		waits = append(waits, h.Waits...)
 	}
-	first := follow(ctx, d, waits)
+	first := newTraversal(d, waits)
+	for !first.done() {
+		first.advance(ctx)
+	}
 	if _, read := first.locks[key]; !read {
 		first.locks[key] = lock
 	}
@@ -35,12 +38,12 @@ func Find(ctx context.Context, d *driver.Driver, key string) ([]waitgraph.Step, 
 		return nil, ctx.Err()
 	}
 
-	looked := time.Now()
+	firstEnded := time.Now()
 	select {
 	case <-time.After(confirmAfter):
 	case <-ctx.Done():
 	}
-	second := first.again(ctx, time.Since(looked))
+	second := first.again(ctx, time.Since(firstEnded))
 	return nearestCycle(waitgraph.Stuck(waitgraph.Common(first.locks, second.locks)), key), ctx.Err()
 }
 
@@ -49,8 +52,8 @@ func nearestCycle(stuck waitgraph.Graph, start string) []waitgraph.Step {
 	keys := []string{start}
 	for i := 0; i < len(keys); i++ {
 		for _, step := range stuck[keys[i]] {
-			if deadlock, found := stuck.Deadlock(step.Wait); found {
-				return deadlock.Cycle
+			if cycle := stuck.Cycle(step.Wait); cycle != nil {
+				return cycle
 			}
 			if !slices.Contains(keys, step.Wait.Key) {
 				keys = append(keys, step.Wait.Key)

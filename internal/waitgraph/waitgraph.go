@@ -55,31 +55,25 @@ type Step struct {
 	Wait         Wait
 }
 
-// A Deadlock is what one wait is caught in.
-type Deadlock struct {
-	// Cycle is a shortest one, and begins with that wait.
-	Cycle []Step
-	// Victim is the ticket of the wait to end, or empty if none may be. It is the same for
-	// every wait of the deadlock, though they may be on different cycles.
-	Victim string
-}
-
 // A Graph is the stuck waits, by the key that their owner holds.
 type Graph map[string][]Step
 
 // Stuck returns the graph of the waits that are stuck. It begins with every queued wait, and
 // takes out those that would be served until none is left to take out.
-func Stuck(locks map[string]Lock) Graph {
+func Stuck(locks map[string]Lock) Graph { return stuckWithout(locks, nil) }
+
+// stuckWithout is Stuck once the waits with the given tickets have ended.
+func stuckWithout(locks map[string]Lock, ended map[string]bool) Graph {
 	stuck := map[string]bool{}
 	for _, lock := range locks {
 		for _, w := range lock.Queue {
-			stuck[w.Ticket] = true
+			stuck[w.Ticket] = !ended[w.Ticket]
 		}
 	}
 	for changed := true; changed; {
 		changed = false
 		for _, lock := range locks {
-			for _, ticket := range lock.served(stuck) {
+			for _, ticket := range lock.served(stuck, ended) {
 				changed = changed || stuck[ticket]
 				delete(stuck, ticket)
 			}
@@ -101,7 +95,7 @@ func Stuck(locks map[string]Lock) Graph {
 
 // served returns the waiters that would get the lock, one after another, if only the stuck
 // holders stayed.
-func (l Lock) served(stuck map[string]bool) (tickets []string) {
+func (l Lock) served(stuck, ended map[string]bool) (tickets []string) {
 	var staying []Terms
 	for _, h := range l.Holders {
 		if slices.ContainsFunc(h.Waits, func(w Wait) bool { return stuck[w.Ticket] }) {
@@ -110,6 +104,9 @@ func (l Lock) served(stuck map[string]bool) (tickets []string) {
 	}
 	queueMoves := true
 	for _, w := range l.Queue {
+		if ended[w.Ticket] {
+			continue
+		}
 		if !w.Terms.fitBeside(staying) {
 			queueMoves = false
 		} else if queueMoves || w.Terms.SkipsQueue {
@@ -130,24 +127,22 @@ func (t Terms) fitBeside(holds []Terms) bool {
 	return used <= limit
 }
 
-// Deadlock reports whether a wait is on a cycle.
-func (g Graph) Deadlock(w Wait) (Deadlock, bool) {
+// Cycle returns a shortest cycle that begins with w, or nil if w is on none.
+func (g Graph) Cycle(w Wait) (cycle []Step) {
 	reached, paths := g.reachable(w.Key)
-	var d Deadlock
 	for _, key := range reached { // nearest first
 		i := slices.IndexFunc(g[key], func(s Step) bool { return s.Wait.Ticket == w.Ticket })
 		if i < 0 {
 			continue
 		}
 		for at := key; at != w.Key; at = paths[at].Key {
-			d.Cycle = append(d.Cycle, paths[at])
+			cycle = append(cycle, paths[at])
 		}
-		d.Cycle = append(d.Cycle, g[key][i])
-		slices.Reverse(d.Cycle)
-		d.Victim = g.victim(w.Key, reached)
-		return d, true
+		cycle = append(cycle, g[key][i])
+		slices.Reverse(cycle)
+		return cycle
 	}
-	return d, false
+	return nil
 }
 
 // reachable returns the keys to which stuck waits lead from start, nearest first, and the last
@@ -164,34 +159,36 @@ func (g Graph) reachable(start string) (keys []string, paths map[string]Step) {
 	return keys, paths
 }
 
-// victim picks the wait that may give up first, among those on any cycle through start's
-// deadlock. reached are the keys that start leads to.
-func (g Graph) victim(start string, reached []string) string {
-	back := Graph{}
-	for _, key := range reached {
-		for _, s := range g[key] {
-			back[s.Wait.Key] = append(back[s.Wait.Key], Step{Wait: Wait{Key: key}})
-		}
-	}
-	_, members := back.reachable(start)
+// Victims returns the tickets of the waits to end. It goes through the waits in the order in which
+// they may give up, and picks each that is still on a cycle without those picked before it.
+//
+// Each process decides for its own waits, and at its own time. They agree, because ending one
+// victim changes the verdict on no later wait.
+func Victims(locks map[string]Lock) map[string]bool {
+	g := Stuck(locks)
 	var candidates []Wait
-	for key := range members {
-		for _, s := range g[key] {
-			if _, inside := members[s.Wait.Key]; inside && s.Wait.GiveUpAt != 0 {
+	for _, steps := range g {
+		for _, s := range steps {
+			if s.Wait.GiveUpAt != 0 {
 				candidates = append(candidates, s.Wait)
 			}
 		}
 	}
-	if len(candidates) == 0 {
-		return ""
-	}
-	return slices.MinFunc(candidates, func(a, b Wait) int {
+	slices.SortFunc(candidates, func(a, b Wait) int {
 		return cmp.Or(cmp.Compare(a.GiveUpAt, b.GiveUpAt), cmp.Compare(a.Ticket, b.Ticket))
-	}).Ticket
+	})
+	victims := map[string]bool{}
+	for _, w := range slices.Compact(candidates) { // a wait has a step for each key that its owner holds
+		if g.Cycle(w) != nil {
+			victims[w.Ticket] = true
+			g = stuckWithout(locks, victims)
+		}
+	}
+	return victims
 }
 
-// Common returns what two looks at the same keys have both seen. Tokens and tickets are never
-// used twice, so all of that was there at once at some moment between the looks.
+// Common returns what two traversals of the same keys have both seen. Tokens and tickets are never
+// used twice, so all of that was there at once at some moment between them.
 func Common(first, second map[string]Lock) map[string]Lock {
 	common := map[string]Lock{}
 	for key, later := range second {

@@ -125,30 +125,58 @@ func (w world) leadsTo(served map[string]bool) map[[2]string]bool {
 	return leads
 }
 
+// victims ends the deadlocked wait whose time runs out first, again and again until there is none.
+func (w world) victims() map[string]bool {
+	ended := map[string]bool{}
+	for {
+		leads := w.leadsTo(w.everServed())
+		var victim waitgraph.Wait
+		for _, wait := range w.waits { // in order of ticket
+			if leads[[2]string{wait.Ticket, wait.Ticket}] && wait.GiveUpAt != 0 && (victim.GiveUpAt == 0 || wait.GiveUpAt < victim.GiveUpAt) {
+				victim = wait
+			}
+		}
+		if victim.GiveUpAt == 0 {
+			return ended
+		}
+		ended[victim.Ticket], w = true, w.without(victim)
+	}
+}
+
+func (w world) without(ended waitgraph.Wait) world {
+	others := func(waits []waitgraph.Wait) []waitgraph.Wait {
+		return slices.DeleteFunc(slices.Clone(waits), func(wait waitgraph.Wait) bool { return wait == ended })
+	}
+	rest := world{locks: map[string]waitgraph.Lock{}, waits: others(w.waits)}
+	for key, lock := range w.locks {
+		lock.Queue = slices.DeleteFunc(slices.Clone(lock.Queue), func(q waitgraph.Waiter) bool { return q.Ticket == ended.Ticket })
+		lock.Holders = slices.Clone(lock.Holders)
+		for i := range lock.Holders {
+			lock.Holders[i].Waits = others(lock.Holders[i].Waits)
+		}
+		rest.locks[key] = lock
+	}
+	return rest
+}
+
 func TestDecisionMatchesABruteForceSearch(t *testing.T) {
 	outcomes := map[string]int{}
 	for seed := range uint64(5000) {
 		w := drawWorld(rand.New(rand.NewPCG(seed, 0)))
 		served, graph := w.everServed(), waitgraph.Stuck(w.locks)
 		leads := w.leadsTo(served)
+		require.Equal(t, w.victims(), waitgraph.Victims(w.locks), "seed %d", seed)
 		for _, wait := range w.waits {
-			d, found := graph.Deadlock(wait)
+			cycle := graph.Cycle(wait)
+			found := cycle != nil
 			require.Equal(t, leads[[2]string{wait.Ticket, wait.Ticket}], found, "seed %d, wait %v in %+v", seed, wait, w.locks)
 			outcomes[fmt.Sprint("served ", served[wait.Ticket], ", deadlocked ", found)]++
 			if !found {
 				continue
 			}
-			var victim waitgraph.Wait
-			for _, other := range w.waits { // in order of ticket
-				member := leads[[2]string{wait.Ticket, other.Ticket}] && leads[[2]string{other.Ticket, wait.Ticket}]
-				if member && other.GiveUpAt != 0 && (victim.GiveUpAt == 0 || other.GiveUpAt < victim.GiveUpAt) {
-					victim = other
-				}
-			}
-			require.Equal(t, victim.Ticket, d.Victim, "seed %d", seed)
-			require.Equal(t, wait, d.Cycle[0].Wait, "seed %d", seed)
-			for i, step := range d.Cycle {
-				require.Equal(t, d.Cycle[(i+1)%len(d.Cycle)].Key, step.Wait.Key, "seed %d", seed)
+			require.Equal(t, wait, cycle[0].Wait, "seed %d", seed)
+			for i, step := range cycle {
+				require.Equal(t, cycle[(i+1)%len(cycle)].Key, step.Wait.Key, "seed %d", seed)
 			}
 		}
 	}
@@ -156,14 +184,14 @@ func TestDecisionMatchesABruteForceSearch(t *testing.T) {
 	require.Greater(t, slices.Min(slices.Collect(maps.Values(outcomes))), 1000, "%v", outcomes)
 }
 
-func TestWhatOnlyOneLookSawIsNoDeadlock(t *testing.T) {
-	look := func(holder, ticket string) map[string]waitgraph.Lock {
+func TestWhatOnlyOneTraversalSawIsNoDeadlock(t *testing.T) {
+	seen := func(holder, ticket string) map[string]waitgraph.Lock {
 		return map[string]waitgraph.Lock{
 			"a": {Holders: []waitgraph.Holder{{ID: holder, Waits: []waitgraph.Wait{{Key: "b", Ticket: ticket}}}}, Queue: []waitgraph.Waiter{{Ticket: "2"}}},
 			"b": {Holders: []waitgraph.Holder{{ID: "y", Waits: []waitgraph.Wait{{Key: "a", Ticket: "2"}}}}, Queue: []waitgraph.Waiter{{Ticket: ticket}}},
 		}
 	}
-	require.Len(t, waitgraph.Stuck(waitgraph.Common(look("x", "1"), look("x", "1"))), 2)
-	require.Empty(t, waitgraph.Stuck(waitgraph.Common(look("x", "1"), look("z", "1"))))
-	require.Empty(t, waitgraph.Stuck(waitgraph.Common(look("x", "1"), look("x", "3"))))
+	require.Len(t, waitgraph.Stuck(waitgraph.Common(seen("x", "1"), seen("x", "1"))), 2)
+	require.Empty(t, waitgraph.Stuck(waitgraph.Common(seen("x", "1"), seen("z", "1"))))
+	require.Empty(t, waitgraph.Stuck(waitgraph.Common(seen("x", "1"), seen("x", "3"))))
 }

@@ -1,6 +1,7 @@
 package deadlocks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -131,9 +132,7 @@ func (r *ring) enter(i int) (wait func()) {
 			r.locked(func() { a.reports = append(a.reports, report{r.now(), e.Err}) })
 		}
 	})}
-	if a.timeout != nil {
-		opts = append(opts, redislock.WithDeadlockTimeout(*a.timeout))
-	}
+	opts = append(opts, redislock.WithDeadlockTimeout(*cmp.Or(a.timeout, new(never))))
 	ctx, release := r.Ctx, func() {}
 	_, wanted := r.locks(i+1, l, opts...)
 	if a.multi {

@@ -15,44 +15,49 @@ import (
 )
 
 const (
-	maxReads         = 2000 // in one look
+	maxReads         = 2000 // in one traversal
 	maxTicketsPerKey = 256
 )
 
-// A look is what has been read of some keys.
-type look struct {
-	driver   *driver.Driver
-	tickets  map[string][]string // to look for, by the key that they wait for
-	locks    map[string]waitgraph.Lock
-	requests int
+// A traversal reads the keys that some waits are for, then those that their holders wait for,
+// and so on.
+type traversal struct {
+	driver  *driver.Driver
+	next    []waitgraph.Wait    // that it has yet to follow
+	tickets map[string][]string // to look for, by the key that they wait for
+	locks   map[string]waitgraph.Lock
+	reads   int
 }
 
-// follow reads the keys that starts wait for, then those that their holders wait for, and so on.
-func follow(ctx context.Context, d *driver.Driver, starts []waitgraph.Wait) *look {
-	l := &look{driver: d, tickets: map[string][]string{}, locks: map[string]waitgraph.Lock{}}
-	for waits := starts; len(waits) > 0 && l.requests < maxReads; {
-		keys := l.keysToRead(waits)
-		l.read(ctx, keys, protocol.Never)
-		waits = nil
-		for _, key := range keys {
-			for _, h := range l.locks[key].Holders {
-				waits = append(waits, h.Waits...)
-			}
+func newTraversal(d *driver.Driver, starts []waitgraph.Wait) *traversal {
+	return &traversal{driver: d, next: starts, tickets: map[string][]string{}, locks: map[string]waitgraph.Lock{}}
+}
+
+func (t *traversal) done() bool { return len(t.next) == 0 || t.reads == maxReads }
+
+// advance follows the next waits, all at once.
+func (t *traversal) advance(ctx context.Context) {
+	keys := t.keysToRead(t.next)
+	keys = keys[:min(len(keys), maxReads-t.reads)]
+	t.read(ctx, keys, protocol.Never)
+	t.next = nil
+	for _, key := range keys {
+		for _, h := range t.locks[key].Holders {
+			t.next = append(t.next, h.Waits...)
 		}
 	}
-	return l
 }
 
 // keysToRead records the tickets of waits, and returns the keys where one is still to be looked for.
-func (l *look) keysToRead(waits []waitgraph.Wait) []string {
+func (t *traversal) keysToRead(waits []waitgraph.Wait) []string {
 	keys := map[string]bool{}
 	for _, w := range waits {
-		known := l.tickets[w.Key]
+		known := t.tickets[w.Key]
 		if w.Ticket == "" || len(known) == maxTicketsPerKey || slices.Contains(known, w.Ticket) {
 			continue
 		}
-		l.tickets[w.Key] = append(known, w.Ticket)
-		lock, read := l.locks[w.Key]
+		t.tickets[w.Key] = append(known, w.Ticket)
+		lock, read := t.locks[w.Key]
 		seen := slices.ContainsFunc(lock.Queue, func(q waitgraph.Waiter) bool { return q.Ticket == w.Ticket })
 		if !read || len(lock.Holders) > 0 && !seen {
 			keys[w.Key] = true
@@ -61,23 +66,23 @@ func (l *look) keysToRead(waits []waitgraph.Wait) []string {
 	return slices.Collect(maps.Keys(keys))
 }
 
-// again reads the keys on which l found stuck waits. It counts only the waiters that have been
+// again reads the keys on which t found stuck waits. It counts only the waiters that have been
 // refreshed within maxAge.
-func (l *look) again(ctx context.Context, maxAge time.Duration) *look {
-	second := &look{driver: l.driver, tickets: l.tickets, locks: map[string]waitgraph.Lock{}}
-	second.read(ctx, slices.Collect(maps.Keys(waitgraph.Stuck(l.locks))), maxAge)
+func (t *traversal) again(ctx context.Context, maxAge time.Duration) *traversal {
+	second := &traversal{driver: t.driver, tickets: t.tickets, locks: map[string]waitgraph.Lock{}}
+	second.read(ctx, slices.Collect(maps.Keys(waitgraph.Stuck(t.locks))), maxAge)
 	return second
 }
 
 // read takes a key that cannot be read for one whose holders wait for nothing.
-func (l *look) read(ctx context.Context, keys []string, maxAge time.Duration) {
+func (t *traversal) read(ctx context.Context, keys []string, maxAge time.Duration) {
 	var mu sync.Mutex
-	l.requests += len(keys)
+	t.reads += len(keys)
 	forEach(ctx, keys, func(ctx context.Context, key string) {
-		answers, _ := driver.Ask(ctx, l.driver, format.ReadWaits(key, l.tickets[key]), driver.FewTries)
+		answers, _ := driver.Ask(ctx, t.driver, format.ReadWaits(key, t.tickets[key]), driver.FewTries)
 		mu.Lock()
 		defer mu.Unlock()
-		l.locks[key] = agreed(answers, maxAge)
+		t.locks[key] = agreed(answers, maxAge)
 	})
 }
 
