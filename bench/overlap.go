@@ -26,7 +26,7 @@ const (
 	rivalDelay     metric = "median time until the rival holds, ms"
 )
 
-var overlapColumns = []metric{longestOverlap, medianOverlap, overlaps, rivalDelay}
+var overlapColumns = []metric{longestOverlap, medianOverlap, overlaps, rivalDelay, errored}
 
 // A holder waits for a key. The channel is closed once the library has told it that the lock is
 // gone, or the time for which the library vouched is over.
@@ -112,6 +112,7 @@ type rivalry struct {
 	connect func() (holder, error)
 
 	told, granted time.Time // the holder and the rival
+	neverWoken    bool      // the rival
 }
 
 // The rivals are in one of these states when the fault strikes.
@@ -162,8 +163,8 @@ func (r *rivalry) run(ctx context.Context, state int, ready func(), struck <-cha
 	}
 	ready()
 	_, _, err = rival.insist(ctx, r.key)
-	r.granted = time.Now()
-	return err
+	r.granted, r.neverWoken = time.Now(), err != nil
+	return nil
 }
 
 // overlapAfter measures for how long a rival holds a key while its holder has not been told.
@@ -175,7 +176,7 @@ func overlapAfter(fault func(*testredis.Server) error) func(library, []string, i
 		}
 		defer server.Close()
 		time.Sleep(settled)
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 		defer cancel()
 
 		rivalries, failures, struck := make([]rivalry, holders), make([]error, holders), make(chan struct{})
@@ -199,6 +200,8 @@ func overlapAfter(fault func(*testredis.Server) error) func(library, []string, i
 		for _, r := range rivalries {
 			if r.told.Before(began) {
 				err = fmt.Errorf("the lock on %s ended before the fault", r.key)
+			} else if r.neverWoken {
+				f[errored]++
 			} else if r.told.After(r.granted) {
 				f[overlaps]++
 			}
