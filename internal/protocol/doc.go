@@ -27,6 +27,7 @@
 //	check.go       reading held keys between renewals
 //	server.go      who a node's servers are, and the pause when one is replaced
 //	unlock.go      ending a lease, and what its caller is told
+//	abandon.go     ending a lease and leaving its keys
 //	release.go     removing a token from the nodes
 //	redlock.go     what only a Redlock does
 //	query.go       repeating a request until enough nodes have answered

@@ -86,7 +86,7 @@ func (l *Lease) WatchAfterClose() {
 	}
 }
 
-// There are four ways to lose a lease, and each ends in lose:
+// There are five ways to lose a lease, and each ends in lose:
 //
 //   - ErrExpired: its validity passed without a renewal that a majority confirmed (checkExpiry).
 //   - ErrMaxHold: its own limit ran out (checkExpiry).
@@ -94,6 +94,7 @@ func (l *Lease) WatchAfterClose() {
 //     query.voted). Release can find that too, and reports it as its result. ErrRevoked is a
 //     case of it, for which one node is enough (Client.Reply).
 //   - ErrForced: this Client removed it (loseForced).
+//   - ErrForgotten: nobody is left to release it (checkForgotten).
 
 // checkExpiry reports whether h has run out, and if so loses its lease.
 func (h *hold) checkExpiry() (expired bool) {

@@ -39,7 +39,7 @@ func (h *hold) scheduleRenewal() {
 
 // watch expires, renews or spreads a held hold.
 func (h *hold) watch() {
-	if h.checkExpiry() {
+	if h.checkExpiry() || h.client.now >= h.renewAt && h.renewing() && h.checkForgotten() {
 		return
 	}
 	if h.client.now >= h.spreadAt && h.client.state != closed {
