@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
@@ -58,20 +59,29 @@ func Ask[T any](ctx context.Context, d *Driver, q *format.Query[T], p Patience) 
 	return answers, o
 }
 
-// TakesAnyKeys reports whether one script may name unrelated keys. It asks the nodes, and is
-// content with a majority: the answers of the others can only be outvoted.
-func (d *Driver) TakesAnyKeys(ctx context.Context) bool {
-	answers := make(chan bool, len(d.nodes))
-	for _, node := range d.nodes {
-		go func() { answers <- transport.TakesAnyKeys(ctx, node.Client) }()
-	}
+// TakesAnyKeys reports whether one script is known to be able to name unrelated keys. A proxy that
+// shards would send it to its first key's shard, where the others look free. A majority of nodes is
+// enough: the answers of the others can only be outvoted.
+func (d *Driver) TakesAnyKeys() bool {
 	yes := 0
-	for i := 0; i < len(d.nodes) && 2*yes <= len(d.nodes); i++ {
-		if <-answers {
+	for _, node := range d.nodes {
+		if node.IsOneServer() {
 			yes++
 		}
 	}
 	return 2*yes > len(d.nodes)
+}
+
+// RoundTrip is about how long a majority takes to answer, or 0 if none has yet.
+func (d *Driver) RoundTrip() (roundTrip time.Duration) {
+	d.Run(func(c *protocol.Client) { roundTrip = c.RoundTrip() })
+	return roundTrip
+}
+
+// Acquiring reports whether an acquire is in progress.
+func (d *Driver) Acquiring() (acquiring bool) {
+	d.Run(func(c *protocol.Client) { acquiring = c.Stats().Waiting > 0 })
+	return acquiring
 }
 
 // CheckReplicas returns an error if some client cannot wait for replicas.

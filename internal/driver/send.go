@@ -13,11 +13,7 @@ import (
 // driver once for a whole pipeline.
 type sender struct{ *Driver }
 
-var priorities = [...]transport.Priority{protocol.High: transport.High, protocol.Normal: transport.Normal, protocol.Low: transport.Low}
-
-func (sender) Route(r *protocol.Request) transport.Route {
-	return transport.Route{Key: r.Key, Replicas: r.Replicas(), Priority: priorities[r.Priority]}
-}
+func (sender) Route(r *protocol.Request) transport.Route { return format.Route(r) }
 
 func (sender) Context(r *protocol.Request) context.Context {
 	ctx, _ := r.Caller.(context.Context)

@@ -3,7 +3,6 @@ package driver
 import (
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
-	"github.com/redislock/redislock/internal/transport"
 )
 
 // Topic, Subscribe, Unsubscribe and Resubscribe are the protocol's outputs. A Cluster
@@ -36,13 +35,8 @@ type listener struct {
 	node   int
 }
 
-var deliveryModes = [...]protocol.DeliveryMode{
-	transport.None: protocol.Unreachable, transport.Broadcast: protocol.Broadcast,
-	transport.Direct: protocol.Direct, transport.Sharded: protocol.Sharded,
-}
-
-func (l listener) DeliveryChanged(topic string, r transport.DeliveryMode) {
-	l.driver.Run(func(c *protocol.Client) { c.Listening(l.node, topic, deliveryModes[r]) })
+func (l listener) DeliveryChanged(topic string, mode protocol.DeliveryMode) {
+	l.driver.Run(func(c *protocol.Client) { c.Listening(l.node, topic, mode) })
 }
 
 func (l listener) Message(payload string) {

@@ -44,6 +44,9 @@ type Glimpse struct {
 	Priority    int    // the highest that is queued; -1 if nobody is, or the queue was not read
 }
 
+// glimpseBytes is about how long a Glimpse is in a reply.
+const glimpseBytes = 56
+
 // IsLarge reports whether a fingerprint is that of a lock with many holders. It changes
 // reliably only if Peek reads the lock's queue too, and not when a hold expires.
 func IsLarge(fingerprint string) bool { return strings.HasPrefix(fingerprint, "large ") }
@@ -61,11 +64,13 @@ func Peek(keys, withQueues []string) *Query[[]Glimpse] {
 	for _, key := range withQueues {
 		all = append(all, key, queueKey(key), waitersKey(key))
 	}
-	return newQuery(all[0], "peek.lua", all, []string{strconv.Itoa(len(keys))}, func(fields []string) ([]Glimpse, bool) {
+	q := newQuery(all[0], "peek.lua", all, []string{strconv.Itoa(len(keys))}, func(fields []string) ([]Glimpse, bool) {
 		glimpses := make([]Glimpse, len(fields)/2)
 		for i := range glimpses {
 			glimpses[i] = Glimpse{Fingerprint: fields[2*i], Priority: int(number(fields[2*i+1]))}
 		}
 		return glimpses, len(glimpses) == len(keys)+len(withQueues)
 	})
+	q.ReplyBytes = glimpseBytes * (len(keys) + len(withQueues))
+	return q
 }

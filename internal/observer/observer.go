@@ -20,8 +20,8 @@ const (
 
 	pollTimeout = time.Second
 	batchSize   = 250 // keys in one script, which then takes about a millisecond
-	// probeInterval is how often to ask again whether keys may share a script, while they may not.
-	probeInterval = 10 * time.Second
+	// batchPause is for how long keys share no script, after such a script has been refused.
+	batchPause = 10 * time.Second
 )
 
 // An Observer has goroutines only while it has subscribers. It is safe for concurrent use.
@@ -29,11 +29,11 @@ type Observer struct {
 	driver  *driver.Driver
 	closing context.Context
 
-	mu       sync.Mutex // guards the fields below, and every target
-	targets  map[string]*target
-	running  bool
-	batching bool      // unrelated keys may share a script
-	probeAt  time.Time // when to find that out
+	mu        sync.Mutex // guards the fields below, and every target
+	targets   map[string]*target
+	running   bool
+	batchFrom time.Time // see batchPause
+	pace      pace
 }
 
 // A target is a key that is polled.
@@ -41,6 +41,7 @@ type target struct {
 	key         string
 	subscribers map[*subscriber]struct{}
 	inFlight    bool
+	polledAt    time.Time
 }
 
 type subscriber struct {
@@ -104,37 +105,32 @@ type look struct {
 // startPolls reports false if there is nothing left to observe. Each poll has a goroutine of its
 // own, so that a shard which is frozen delays only its own keys.
 func (o *Observer) startPolls() bool {
+	roundTrip := o.driver.RoundTrip()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	var looks []look
-	for _, t := range o.targets {
-		if !t.inFlight {
-			t.inFlight = true
-			looks = append(looks, look{t, slices.Collect(maps.Keys(t.subscribers))})
-		}
+	due := slices.DeleteFunc(slices.Collect(maps.Values(o.targets)), func(t *target) bool { return t.inFlight })
+	if quota := o.pace.next(len(o.targets), roundTrip); len(due) > quota {
+		slices.SortFunc(due, func(a, b *target) int { return a.polledAt.Compare(b.polledAt) })
+		due = due[:quota]
+	}
+	now, looks := time.Now(), make([]look, len(due))
+	for i, t := range due {
+		t.inFlight, t.polledAt = true, now
+		looks[i] = look{t, slices.Collect(maps.Keys(t.subscribers))}
 	}
 	size := 1
-	if o.batching {
+	if len(looks) > 1 && !now.Before(o.batchFrom) && o.driver.TakesAnyKeys() {
 		size = batchSize
-	} else if len(o.targets) > 1 && !time.Now().Before(o.probeAt) {
-		o.probeAt = time.Now().Add(probeInterval)
-		o.driver.Work.Go(o.probe)
 	}
 	for batch := range slices.Chunk(looks, size) {
-		o.driver.Work.Go(func() { o.poll(batch) })
+		o.driver.Work.Go(func() { o.poll(batch, len(looks)) })
 	}
 	o.running = len(o.targets) > 0
 	return o.running
 }
 
-func (o *Observer) probe() {
-	batching := o.driver.TakesAnyKeys(o.closing)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.batching = batching
-}
-
-func (o *Observer) poll(batch []look) {
+// poll looks at a batch, which is part of a round of that many keys.
+func (o *Observer) poll(batch []look, round int) {
 	var keys, withQueues []string
 	var ordered, orderedLast []look // as Peek answers
 	for _, l := range batch {
@@ -146,7 +142,9 @@ func (o *Observer) poll(batch []look) {
 	}
 	ctx, cancel := context.WithTimeout(o.closing, pollTimeout)
 	defer cancel()
+	began := time.Now()
 	answers, outcome := driver.Ask(ctx, o.driver, format.Peek(keys, withQueues), driver.FewTries)
+	took, acquiring := time.Since(began), outcome.Err == nil && round > minQuota && o.driver.Acquiring()
 	for i, l := range append(ordered, orderedLast...) {
 		var glimpses []*format.Glimpse
 		for node, answer := range answers {
@@ -164,9 +162,12 @@ func (o *Observer) poll(batch []look) {
 	for _, l := range batch {
 		l.target.inFlight = false
 	}
+	if acquiring {
+		o.pace.giveWay(round, took)
+	}
 	if len(batch) > 1 && outcome.Err != nil && transport.Permanent(outcome.Err.Cause) {
 		// One key may be damaged or denied, or the server may refuse keys of several slots.
-		o.batching, o.probeAt = false, time.Now().Add(probeInterval)
+		o.batchFrom = time.Now().Add(batchPause)
 	}
 }
 

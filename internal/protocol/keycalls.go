@@ -64,3 +64,6 @@ func (c *Client) newKeyCall(call *Call, key string) *queryGroup {
 	}
 	return c.newQueryGroup(call)
 }
+
+// RoundTrip is about how long a majority takes to answer, or 0 if none has yet.
+func (c *Client) RoundTrip() Time { return c.roundTrip() }

@@ -87,6 +87,7 @@ type Command struct {
 type Query struct {
 	Script     string
 	Keys, Args []string
+	ReplyBytes int // about how large its reply is, if that may be over a few hundred bytes
 }
 
 // A Heartbeat keeps the places of a Client's waiters in one queue.

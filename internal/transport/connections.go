@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -39,13 +40,30 @@ func (l *lane[R]) pingIdleConnections(r role) {
 	limit := watchEvery/2 + 2*l.roundTrip
 	for range l.pinging {
 		n.work.Go(func() {
-			p := newPipeline(context.Background(), 1)
-			p.queue(r, "ping")
-			p.run(l.server.WithTimeout(limit).Pipeline())
+			_ = l.ping(r, limit)
 			n.mu.Lock()
 			defer n.mu.Unlock()
 			l.pinging--
 		})
+	}
+}
+
+func (l *lane[R]) ping(r role, limit time.Duration) error {
+	p := newPipeline(context.Background(), 1)
+	p.queue(r, "ping")
+	p.run(l.server.WithTimeout(limit).Pipeline())
+	return p.err
+}
+
+// dropClosedConnections is called when the server has hung up on a pipeline. If it has closed one
+// idle connection it has probably closed them all. go-redis notices that of a plain socket, but
+// each TLS connection would fail a request in turn, and use up the caller's tries.
+func (l *lane[R]) dropClosedConnections() {
+	if l.server == nil {
+		return
+	}
+	for left := l.idleConnections(); left > 0 && hungUp(l.ping(ping, stuckAfter)); {
+		left = min(left-1, l.idleConnections())
 	}
 }
 

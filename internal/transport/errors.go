@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"regexp"
@@ -182,6 +183,16 @@ func TimedOut(err error) bool {
 func deadlinePassed(err error) bool {
 	timeout, ok := errors.AsType[net.Error](err)
 	return ok && timeout.Timeout()
+}
+
+// hungUp reports whether a connection that had been open was found to be closed.
+func hungUp(err error) bool {
+	if err == nil {
+		return false
+	}
+	op, _ := errors.AsType[*net.OpError](err)
+	return op != nil && op.Op != "dial" && !op.Timeout() ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe)
 }
 
 // answered reports whether err is a reply.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redislock/redislock/internal/protocol"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	maxPipelines = 16
 	maxWorkers   = 20 // per lane, stuck ones included
 
-	// A pipeline may hold a request for each requestGap of the round trip. That
+	// A pipeline may weigh 1 for each requestGap of the round trip. That
 	// fills a long link, and keeps a short one's replies well inside a read timeout.
 	requestGap = 50 * time.Microsecond
 	minBatch   = 256
@@ -27,10 +29,11 @@ const (
 )
 
 // A destination says which requests may share a pipeline. Those for different
-// primaries, or with different WAITs, are kept apart so as not to delay each other.
+// primaries, with different WAITs or of different traffic are kept apart so as not to delay each other.
 type destination struct {
 	primary  *redis.Client // in a Cluster, once it is known
 	replicas int
+	traffic  traffic
 }
 
 // A lane is the queues and the workers of one destination. The Node's mutex
@@ -40,32 +43,39 @@ type lane[R any] struct {
 	node   *Node[R]
 	server singleClient // whose pools the pipelines use, if that is known
 
-	queues           [Low + 1][]R
-	workers          []*worker[R]
-	idle             []*worker[R] // the longest idle first
-	workerOnItsWay   bool         // one has been woken, and has not yet looked at the queues
-	inFlight         int          // pipelines, less the stuck ones
-	stuck            int
-	requestsInFlight int // those of stuck pipelines included
-	window           window
-	identity         identity
-	roundTrip        time.Duration
-	quickest         time.Duration // of the pipelines since remeasure, or 0
-	measured         bool          // roundTrip is more than a guess
-	pinging          int           // PINGs in flight
-	refusals         int           // batches in a row that got nothing but error replies
+	queues         [protocol.Low + 1][]R
+	workers        []*worker[R]
+	idle           []*worker[R] // the longest idle first
+	workerOnItsWay bool         // one has been woken, and has not yet looked at the queues
+	inFlight       int          // pipelines, less the stuck ones
+	stuck          int
+	load           int  // the weight in flight, that of stuck pipelines included
+	connections    *int // that the pipelines of all the server's lanes have taken
+	pageWeight     int  // what the next page is expected to weigh
+	window         window
+	identity       identity
+	roundTrip      time.Duration
+	quickest       time.Duration // of the pipelines since remeasure, or 0
+	measured       bool          // roundTrip is more than a guess
+	pinging        int           // PINGs in flight
+	refusals       int           // batches in a row that got nothing but error replies
 }
 
 func newLane[R any](n *Node[R], to destination) *lane[R] {
-	l := &lane[R]{destination: to, node: n, server: n.single, roundTrip: time.Millisecond}
+	l := &lane[R]{destination: to, node: n, server: n.single, roundTrip: time.Millisecond, pageWeight: maxPageWeight, connections: new(int)}
 	if to.primary != nil {
 		l.server = to.primary
 	}
-	l.window = newWindow(readTimeout(l.server))
+	l.window = newWindow(readTimeout(l.server), to.traffic)
+	for _, other := range n.lanes {
+		if other.primary == to.primary {
+			l.connections = other.connections
+		}
+	}
 	return l
 }
 
-func (l *lane[R]) push(r R, p Priority) {
+func (l *lane[R]) push(r R, p protocol.Priority) {
 	q := l.queues[p]
 	if len(q) == cap(q) && len(q) >= minBatch {
 		// Withdrawn requests would otherwise pile up behind a frozen server. Growing
@@ -97,7 +107,7 @@ func (l *lane[R]) wakeWorker() {
 func (l *lane[R]) ready() bool {
 	for p, q := range l.queues {
 		if len(q) > 0 {
-			return l.hasRoom(Priority(p))
+			return l.hasRoom(protocol.Priority(p))
 		}
 	}
 	return false
@@ -108,16 +118,22 @@ func (l *lane[R]) pipelines() int {
 	return min(max(int(l.roundTrip/pipelineGap), minPipelines), maxPipelines)
 }
 
-// batchSize is how many requests a pipeline may hold. The window limits this rather than the
+// batchSize is what a pipeline may weigh. The window limits this rather than the
 // number of pipelines, so that a renewal never has to wait for room behind acquires.
 func (l *lane[R]) batchSize() int {
 	return min(max(int(l.roundTrip/requestGap), minBatch), maxBatch, l.window.size/l.pipelines())
 }
 
 // hasRoom reports whether requests of priority p may start a pipeline.
-func (l *lane[R]) hasRoom(p Priority) bool {
-	if l.inFlight >= l.pipelines()+int(Low-p) || l.inFlight+l.stuck >= maxWorkers-int(p) {
+func (l *lane[R]) hasRoom(p protocol.Priority) bool {
+	if l.inFlight >= l.pipelines()+int(protocol.Low-p) || l.inFlight+l.stuck >= maxWorkers-int(p) {
 		return false
+	}
+	if l.traffic != locking {
+		if l.load >= l.window.size {
+			return false
+		}
+		p = protocol.Low // the last connections are for the other lanes' renewals
 	}
 	return l.inFlight == 0 || l.server == nil || l.hasConnection(p)
 }
@@ -126,8 +142,8 @@ func (l *lane[R]) hasRoom(p Priority) bool {
 // and leave one for each priority above p. Pipelines have a pool of their own and
 // then spill into the main one, where they would wait if the application has
 // filled it with blocking commands.
-func (l *lane[R]) hasConnection(p Priority) bool {
-	if l.inFlight+int(p) < l.pipelinePoolSize() {
+func (l *lane[R]) hasConnection(p protocol.Priority) bool {
+	if *l.connections+int(p) < l.pipelinePoolSize() {
 		return true
 	}
 	stats := l.server.PoolStats()
@@ -138,23 +154,32 @@ func (l *lane[R]) pipelinePoolSize() int {
 	return max(0, cmp.Or(l.server.Options().PipelinePoolSize, redis.DefaultPipelinePoolSize))
 }
 
-// take moves the most urgent requests into batch, which is empty.
-func (l *lane[R]) take(batch []R) []R {
+// take moves the most urgent requests into batch, which is empty, and returns their weight.
+// A request that is too heavy for any pipeline goes alone.
+func (l *lane[R]) take(batch []R) (_ []R, weight int) {
 	size := l.batchSize()
 	for p, q := range l.queues {
 		// Less urgent requests may ride along only if they could have left alone, or
-		// they would fill the pipelines that are kept from them.
-		if len(q) == 0 || len(batch) > 0 && !l.hasRoom(Priority(p)) {
+		// they would fill the pipelines that are kept from them. Heavy ones may not.
+		ridesAlong := len(batch) > 0
+		if len(q) == 0 || ridesAlong && !l.hasRoom(protocol.Priority(p)) {
 			continue
 		}
-		n := min(len(q), size-len(batch))
+		n := 0
+		for ; n < len(q); n++ {
+			next := l.weigh(q[n])
+			if weight > 0 && weight+next > size || ridesAlong && next >= heavy {
+				break
+			}
+			weight += next
+		}
 		batch = append(batch, q[:n]...)
 		clear(q[:n])
 		if l.queues[p] = q[n:]; n == len(q) {
 			l.queues[p] = q[:0]
 		}
 	}
-	return batch
+	return batch, weight
 }
 
 // learn adjusts the lane to what became of a worker's batch.
@@ -164,8 +189,11 @@ func (l *lane[R]) learn(w *worker[R], o outcome) {
 		l.window.timedOut(w.load, o.took)
 		l.identity.server = nil
 	case o.took > 0:
-		l.window.answered(w.size, o.took)
-		l.measure(o.took, w.load)
+		l.window.answered(w.weight, o.took)
+		l.measure(o.took, w)
+	}
+	if o.largestPage > 0 {
+		l.learnPageWeight(o.largestPage)
 	}
 	if o.succeeded {
 		l.refusals = 0
@@ -174,18 +202,20 @@ func (l *lane[R]) learn(w *worker[R], o outcome) {
 	}
 }
 
-// measure is told how long a pipeline took that left with load requests in flight. Time that
-// they can account for does not raise roundTrip: more pipelines would not help with it, and
-// would each be smaller.
+// measure is told how long a worker's pipeline took. Time that the load in flight, or its own
+// size, can account for does not raise roundTrip: more pipelines would not help with it.
 //
 // The protocol has an estimate of its own, which counts queueing and rises slowly. With that
 // one a freeze on a slow link loses leases, and a narrow link carries fewer locks.
-func (l *lane[R]) measure(took time.Duration, load int) {
+func (l *lane[R]) measure(took time.Duration, w *worker[R]) {
 	if !l.measured {
 		l.roundTrip, l.measured = took, true
 	}
 	l.roundTrip = min(l.roundTrip, took)
-	unexplained := max(took-time.Duration(load)*requestCost, 1)
+	if w.weight >= heavy*w.size {
+		return
+	}
+	unexplained := max(took-time.Duration(w.load)*requestCost, 1)
 	l.quickest = min(cmp.Or(l.quickest, unexplained), unexplained)
 }
 

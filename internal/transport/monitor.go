@@ -1,6 +1,11 @@
 package transport
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/redislock/redislock/internal/protocol"
+)
 
 const (
 	watchEvery = 250 * time.Millisecond
@@ -34,14 +39,29 @@ func (n *Node[R]) watch() {
 	}
 	n.mu.Unlock()
 	for _, w := range abandoned {
-		w.cancel()
+		n.abandon(w)
 		if n.cluster != nil && w.lane.primary == nil {
 			w.failUnsent(errGaveUp)
 		} else {
 			w.fail(errGaveUp)
 		}
-		w.end()
+		n.work.Done()
 	}
+}
+
+// abandon ends the context of a worker that has been given up on, but spares one at a time. It may
+// be waiting for the client's credentials provider, and a slow one would never finish if each of its
+// calls were cut short. Its requests may then be sent late, as any that has timed out may arrive late.
+func (n *Node[R]) abandon(w *worker[R]) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed || n.spared != nil && n.spared.ctx.Err() == nil {
+		w.cancel()
+		return
+	}
+	n.spared = w
+	timer := time.AfterFunc(protocol.OutageLimit-giveUp, w.cancel)
+	context.AfterFunc(w.ctx, func() { timer.Stop() })
 }
 
 // watch returns the workers that it has given up on. Nothing can interrupt their
@@ -70,7 +90,8 @@ func (l *lane[R]) watch(now time.Time) (abandoned []*worker[R]) {
 	for _, w := range abandoned {
 		l.remove(w)
 		l.stuck--
-		l.requestsInFlight -= w.size
+		*l.connections--
+		l.load -= w.weight
 		l.learn(w, outcome{timedOut: true, took: giveUp})
 	}
 	expired := 0

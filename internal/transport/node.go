@@ -46,7 +46,8 @@ type Node[R any] struct {
 
 	mu       sync.Mutex // guards the fields below, and every lane
 	lanes    map[destination]*lane[R]
-	watching bool // a timer will call watch
+	spared   *worker[R] // see abandon
+	watching bool       // a timer will call watch
 	closed   bool
 }
 
@@ -81,7 +82,7 @@ func (n *Node[R]) IsCluster() bool { return n.cluster != nil }
 // Send queues r and returns at once.
 func (n *Node[R]) Send(r R) {
 	route := n.handler.Route(r)
-	to := destination{replicas: route.Replicas}
+	to := destination{replicas: route.Replicas, traffic: route.traffic()}
 	if n.mapLoaded.Load() {
 		to.primary, _ = n.primaryFor(route.Key) // if there is none, locate reports why
 	}
@@ -100,6 +101,9 @@ func (n *Node[R]) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true
+	if n.spared != nil {
+		n.spared.cancel()
+	}
 	for _, l := range n.lanes {
 		l.dismiss(len(l.idle))
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/testkit/fakeredis"
 	"github.com/redislock/redislock/internal/testkit/link"
 	"github.com/redislock/redislock/internal/work"
@@ -163,7 +164,7 @@ func TestTimeoutsStopOnceTheWindowHasShrunk(t *testing.T) {
 		f.send(1, Route{Key: "warm-up"})
 		f.link.Narrow(50_000)
 		failed := 0
-		for _, reply := range f.send(3000, Route{Key: "k", Priority: Low}) {
+		for _, reply := range f.send(3000, Route{Key: "k", Priority: protocol.Low}) {
 			if reply.Err != nil {
 				failed++
 			}
@@ -174,7 +175,7 @@ func TestTimeoutsStopOnceTheWindowHasShrunk(t *testing.T) {
 }
 
 func TestWindowHalvesOnceForAFlightAndGrowsWhileRepliesAreQuick(t *testing.T) {
-	w := newWindow(readLimit)
+	w := newWindow(readLimit, locking)
 	w.timedOut(1000, time.Second)
 	w.timedOut(1000, time.Second)
 	require.Equal(t, 500, w.size)

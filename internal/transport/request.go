@@ -8,24 +8,21 @@ import (
 	"github.com/redislock/redislock/internal/protocol"
 )
 
-// A Priority orders the requests that wait for a pipeline: strictly, and first
-// come, first served within one.
-type Priority uint8
-
-// The priorities. Each has a pipeline that those below it cannot take.
-const (
-	High Priority = iota
-	Normal
-	Low
-)
-
 // A Route says where a request goes, and how urgently.
 type Route struct {
 	// Key picks the shard of a Cluster.
 	Key string
 	// Replicas is how many replicas must acknowledge what the request wrote.
 	Replicas int
-	Priority Priority
+	// Priority orders the requests that wait for a pipeline: strictly, and first come, first
+	// served within one. Each has a pipeline that those below it cannot take.
+	Priority protocol.Priority
+	// Bytes is about how much text there is in the request and its reply.
+	Bytes int
+	// Query marks a request on which no lease depends. It shares no pipeline with those.
+	Query bool
+	// Page marks a Query whose reply has a size that cannot be known, up to about 160 KiB.
+	Page bool
 }
 
 // A Script is Lua source, sent by its hash where the server knows it.

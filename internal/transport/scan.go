@@ -47,7 +47,7 @@ func ScanKeys(ctx context.Context, client Client, prefix string, narrow *Script)
 func scanServer(ctx context.Context, server Client, pattern string, narrow *Script, yield func([]string, error) bool) bool {
 	scan := func(command ...any) (keys []string, next uint64, err error) {
 		cmd := redis.NewScanCmd(ctx, nil, append(command, pageSize)...)
-		if _, err = within(ctx, func() (any, error) { return nil, server.Process(ctx, cmd) }); err != nil {
+		if err = process(ctx, server, cmd); err != nil {
 			return nil, 0, fmt.Errorf("SCAN: %w", err)
 		}
 		keys, next = cmd.Val()
@@ -80,15 +80,19 @@ func scanServer(ctx context.Context, server Client, pattern string, narrow *Scri
 	return yield(nil, err) && ctx.Err() == nil
 }
 
-// TakesAnyKeys reports whether client is known to lead to one server, so that a script may name
-// keys that have nothing in common. A proxy that shards keys would send such a script to its
-// first key's shard, where the others look free. Those proxies refuse WAIT.
-func TakesAnyKeys(ctx context.Context, client Client) bool {
-	if _, sharded := client.(shardedClient); sharded {
-		return false
-	}
-	_, err := within(ctx, func() (any, error) { return client.Do(ctx, "wait", 0, 1).Result() })
-	return err == nil
+// process runs a command that is safe to repeat. It uses a pipeline, whose pool the application's
+// blocking commands cannot fill, and goes on past connections that the server has closed.
+func process(ctx context.Context, client Client, cmd redis.Cmder) error {
+	_, err := within(ctx, func() (_ []redis.Cmder, err error) {
+		for range maxSends {
+			_, err = client.Pipelined(ctx, func(p redis.Pipeliner) error { return p.Process(ctx, cmd) })
+			if !hungUp(err) {
+				break
+			}
+		}
+		return nil, err
+	})
+	return err
 }
 
 // QuickestFirst yields the indexes of clients in the order in which they answer a PING, or
@@ -99,7 +103,7 @@ func QuickestFirst(ctx context.Context, clients []redis.UniversalClient) iter.Se
 		for i, client := range clients {
 			go func() {
 				if len(clients) > 1 {
-					_, _ = within(ctx, func() (string, error) { return client.Ping(ctx).Result() })
+					_ = process(ctx, client, redis.NewStatusCmd(ctx, "ping"))
 				}
 				answers <- i
 			}()

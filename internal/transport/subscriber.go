@@ -7,21 +7,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/work"
-)
-
-// DeliveryMode says how messages about a topic arrive.
-type DeliveryMode uint8
-
-const (
-	// None means that they may not.
-	None DeliveryMode = iota
-	// Broadcast means by PUBLISH in a Cluster, whose count of receivers says nothing.
-	Broadcast
-	// Direct means by PUBLISH on the one server.
-	Direct
-	// Sharded means by SPUBLISH to channel{topic}.
-	Sharded
 )
 
 // A Listener is called with no mutex held.
@@ -29,9 +16,9 @@ type Listener interface {
 	// Message may be called concurrently.
 	Message(payload string)
 	// DeliveryChanged is called, in order, when a topic's delivery changes from what was last
-	// reported, at first None, and after each new subscription. Messages sent before
+	// reported, at first Unreachable, and after each new subscription. Messages sent before
 	// it may have been lost.
-	DeliveryChanged(topic string, r DeliveryMode)
+	DeliveryChanged(topic string, r protocol.DeliveryMode)
 }
 
 // A Subscriber has connections and goroutines only while it has topics. Its methods
@@ -58,7 +45,7 @@ type topic struct {
 	shard     *server
 	asked     *connection // where SSUBSCRIBE was sent
 	confirmed bool
-	reported  DeliveryMode
+	reported  protocol.DeliveryMode
 	through   *connection // what the report rested on
 }
 
@@ -179,11 +166,11 @@ func (s *Subscriber) step(due bool) bool {
 
 // update subscribes t on its primary, if it has one. It returns t's delivery, and
 // whether that is to be reported.
-func (s *Subscriber) update(t *topic, primary *redis.Client, repeat bool) (delivery DeliveryMode, news bool) {
+func (s *Subscriber) update(t *topic, primary *redis.Client, repeat bool) (delivery protocol.DeliveryMode, news bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.topics[t.name] != t {
-		return None, false
+		return protocol.Unreachable, false
 	}
 	if primary != nil {
 		s.subscribe(t, primary, repeat)
@@ -191,12 +178,12 @@ func (s *Subscriber) update(t *topic, primary *redis.Client, repeat bool) (deliv
 	var through *connection
 	switch classic := s.classic.conn; {
 	case t.confirmed && t.asked == t.shard.conn:
-		delivery, through = Sharded, t.asked
+		delivery, through = protocol.Sharded, t.asked
 	case classic == nil || !classic.confirmed:
 	case s.cluster == nil:
-		delivery, through = Direct, classic
+		delivery, through = protocol.Direct, classic
 	case t.shard != nil && t.shard.refuses:
-		delivery, through = Broadcast, classic
+		delivery, through = protocol.Broadcast, classic
 	}
 	news = delivery != t.reported || through != t.through
 	t.reported, t.through = delivery, through

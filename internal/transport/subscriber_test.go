@@ -10,23 +10,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock/internal/format"
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/testkit/testredis"
 	"github.com/redislock/redislock/internal/transport"
 	"github.com/redislock/redislock/internal/work"
 )
 
-// events holds each message, and each report but those of None.
+// events holds each message, and each report but those of Unreachable.
 type events chan string
 
 func (e events) Message(payload string) { e <- payload }
 
-func (e events) DeliveryChanged(topic string, r transport.DeliveryMode) {
-	if r != transport.None {
+func (e events) DeliveryChanged(topic string, r protocol.DeliveryMode) {
+	if r != protocol.Unreachable {
 		e <- report(topic, r)
 	}
 }
 
-func report(topic string, r transport.DeliveryMode) string { return fmt.Sprint(topic, " reach ", r) }
+func report(topic string, r protocol.DeliveryMode) string { return fmt.Sprint(topic, " reach ", r) }
 
 func (e events) expect(t *testing.T, want string) {
 	t.Helper()
@@ -53,15 +54,15 @@ func TestTopicsAreReportedAfterEachSubscription(t *testing.T) {
 	ctx, client := t.Context(), testredis.Start(t).Client(t)
 	s, e := subscribe(t, client)
 	s.Add("a")
-	e.expect(t, report("a", transport.Direct))
+	e.expect(t, report("a", protocol.Direct))
 	s.Add("b")
-	e.expect(t, report("b", transport.Direct))
+	e.expect(t, report("b", protocol.Direct))
 	s.Remove("a")
 
 	require.NoError(t, client.ClientKillByFilter(ctx, "type", "pubsub").Err())
-	e.expect(t, report("b", transport.Direct))
+	e.expect(t, report("b", protocol.Direct))
 	s.Reconnect("b")
-	e.expect(t, report("b", transport.Direct))
+	e.expect(t, report("b", protocol.Direct))
 	require.NoError(t, client.Publish(ctx, "ch", "hello").Err())
 	e.expect(t, "hello")
 
@@ -77,14 +78,14 @@ func TestShardedTopicFollowsItsSlot(t *testing.T) {
 	s, e := subscribe(t, client)
 	s.Add(tag)
 	if client.SPublish(ctx, "other", "").Err() != nil {
-		e.expect(t, report(tag, transport.Broadcast)) // Redis 6.2
+		e.expect(t, report(tag, protocol.Broadcast)) // Redis 6.2
 		return
 	}
-	e.expect(t, report(tag, transport.Sharded))
+	e.expect(t, report(tag, protocol.Sharded))
 
 	_, finish := cluster.Migrate(t, key, 0, 1)
 	finish()
-	e.expect(t, report(tag, transport.Sharded))
+	e.expect(t, report(tag, protocol.Sharded))
 	require.EqualValues(t, 1, client.SPublish(ctx, "ch{"+tag+"}", "hello").Val())
 	e.expect(t, "hello")
 }

@@ -19,13 +19,14 @@ const maxSends = 16
 type worker[R any] struct {
 	lane   *lane[R]
 	wake   chan bool       // true: there is work; false: exit
-	ctx    context.Context // ends when the worker is abandoned
+	ctx    context.Context // ends with the worker, or when it is abandoned
 	cancel context.CancelFunc
 
 	// Guarded by the Node's mutex.
 	departed  time.Time // zero unless it has a batch
 	size      int       // of that batch
-	load      int       // the requests in flight on the lane when it left, its own included
+	weight    int       // of that batch
+	load      int       // the weight in flight on the lane when it left, its own included
 	stuck     bool
 	idleSince time.Time
 
@@ -48,13 +49,14 @@ type worker[R any] struct {
 
 // An outcome is what a batch shows about the server and the way to it.
 type outcome struct {
-	took      time.Duration // of the last pipeline that was answered or timed out, or 0
-	timedOut  bool
-	succeeded bool             // for at least one request
-	refused   bool             // at least one request got an error reply
-	failed    bool             // or any other error
-	server    *protocol.Server // if it was asked who it is
-	dials     uint32           // lane.dials, if that was read
+	took        time.Duration // of the last pipeline that was answered or timed out, or 0
+	timedOut    bool
+	succeeded   bool             // for at least one request
+	refused     bool             // at least one request got an error reply
+	failed      bool             // or any other error
+	server      *protocol.Server // if it was asked who it is
+	largestPage int              // its weight, or 0
+	dials       uint32           // lane.dials, if that was read
 }
 
 // An attempt says how to send a request, given how it has been refused so far.
@@ -73,19 +75,15 @@ func startWorker[R any](l *lane[R]) *worker[R] {
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	l.node.work.Add()
 	go func() {
+		defer w.cancel()
 		for w.serve() {
 			if !<-w.wake {
-				w.end()
+				l.node.work.Done()
 				return
 			}
 		}
 	}()
 	return w
-}
-
-func (w *worker[R]) end() {
-	w.cancel()
-	w.lane.node.work.Done()
 }
 
 // serve carries batches until there are no more, and reports false if the worker
@@ -102,11 +100,12 @@ func (w *worker[R]) serve() bool {
 	l.workerOnItsWay = false
 	now := time.Now()
 	for !l.workerOnItsWay && l.ready() {
-		w.requests, w.departed = l.take(w.requests[:0]), now
-		w.size = len(w.requests)
+		w.requests, w.weight = l.take(w.requests[:0])
+		w.size, w.departed = len(w.requests), now
 		l.inFlight++
-		l.requestsInFlight += w.size
-		w.load, w.identity = l.requestsInFlight, l.identity
+		*l.connections++
+		l.load += w.weight
+		w.load, w.identity = l.load, l.identity
 		l.wakeWorker()
 		n.mu.Unlock()
 
@@ -121,7 +120,8 @@ func (w *worker[R]) serve() bool {
 		} else {
 			l.inFlight--
 		}
-		l.requestsInFlight -= w.size
+		*l.connections--
+		l.load -= w.weight
 		l.learn(w, w.outcome)
 		l.learnIdentity(w.outcome, w.departed, now)
 		w.departed, w.stuck, w.outcome = time.Time{}, false, outcome{}
@@ -163,6 +163,9 @@ func (w *worker[R]) carry() (ok bool) {
 			w.outcome.took, w.outcome.timedOut = max(time.Since(start), 1), timedOut
 		}
 		if !w.finishInquiry(p, addr) {
+			return false
+		}
+		if hungUp(p.err) && !w.block(l.dropClosedConnections) {
 			return false
 		}
 		w.settle(p, sends < maxSends)
@@ -229,6 +232,9 @@ func (w *worker[R]) settle(p *pipeline, mayResend bool) {
 				w.outcome.succeeded = w.outcome.succeeded || reply.Err == nil && c.role != read // an old primary may refuse only writes
 				w.outcome.failed = w.outcome.failed || reply.Err != nil
 				w.outcome.refused = w.outcome.refused || answered(reply.Err)
+				if w.lane.traffic != locking && reply.Err == nil && n.handler.Route(r).Page {
+					w.outcome.largestPage = max(w.outcome.largestPage, weightOf(replyBytes(reply.Value)))
+				}
 				w.answered, w.replies = append(w.answered, r), append(w.replies, reply)
 				continue
 			}
