@@ -232,7 +232,7 @@ func (s *leaseState) release(ctx context.Context, result protocol.Result) (outco
 		s.driver().Run(func(*protocol.Client) { reported = s.core.Abandon() })
 		return reported, reported
 	}
-	o := s.driver().Await(ctx, false, func(_ *protocol.Client, call *protocol.Call) { reported = s.core.Release(call, result) })
+	o := s.driver().Await(ctx, result == protocol.Succeeded, func(_ *protocol.Client, call *protocol.Call) { reported = s.core.Release(call, result) })
 	return o.Err, reported
 }
 

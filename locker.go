@@ -14,6 +14,7 @@ import (
 	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/observer"
 	"github.com/redislock/redislock/internal/protocol"
+	"github.com/redislock/redislock/internal/work"
 )
 
 // A Locker makes locks on one Redis deployment. It is safe for concurrent use.
@@ -25,6 +26,9 @@ type Locker struct {
 	cfg     *config
 	notices notices
 	watches watches
+	results sharedResults
+
+	recording work.Group // the calls of Once that are recording a success
 
 	detector *deadlock.Detector
 	observer *observer.Observer
@@ -135,6 +139,7 @@ func (l *Locker) Shutdown(ctx context.Context) error {
 	case <-l.driver.When(func(c *protocol.Client) bool { return c.Stats().Held == 0 || c.Closed() }):
 	case <-ctx.Done():
 	}
+	l.recording.Wait(ctx)
 	var err error
 	if held := l.Stats().Held; held > 0 {
 		err = fmt.Errorf("redislock: shut down with %d leases not unlocked: %w", held, cmp.Or(ctx.Err(), ErrClosed))

@@ -1,7 +1,6 @@
 package redislock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +20,8 @@ import (
 // But a job that was revoked, and still succeeds before its key expires, is recorded.
 //
 // ran reports whether this call ran fn. err is then as for Do, but for one case: if fn succeeded
-// and that could not be recorded in time, err is ErrUnavailable, and fn may be run again.
+// and that could not be recorded, err is ErrUnavailable, and fn may be run again. Through an outage,
+// Once tries to record it for as long as the lease is valid. The end of ctx, or Close, cuts that to 5 s.
 //
 // The success is a key in Redis, and is as durable as any lock. Until it expires, key
 // looks held to other locks. WithMinHold does not apply. If fn unlocks its lease itself,
@@ -31,16 +31,13 @@ func (l *Locker) Once(ctx context.Context, key string, keep time.Duration, fn fu
 	return lease != nil, err
 }
 
-// maxResult is the size of the largest result that Lock.Once stores.
-const maxResult = 1 << 20
-
 // Once is Locker.Once with a limit on the wait, and a result. Every caller within keep, and
 // every one that was waiting, gets the bytes of the one success. A caller that has waited for
 // wait gets ErrLocked. The wait does not limit fn, but ctx does, so give a job that must not be
 // cut short a context without a deadline.
 //
-// The result is stored in the same step as the success. If it is over 1 MiB, could not be
-// stored or has been evicted, err is ErrNoResult and the job is not run again. The caller that
+// The result becomes visible in the same step as the success. If it is over 1 MiB, the server refuses
+// it, or it has been evicted, err is ErrNoResult and the job is not run again. The caller that
 // ran it then gets the result as well. A success that Locker.Once recorded gives a nil result
 // and no error. Any lock but a Mutex is ErrInvalid.
 func (l *Lock) Once(ctx context.Context, wait, keep time.Duration, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
@@ -54,16 +51,18 @@ func (l *Lock) Once(ctx context.Context, wait, keep time.Duration, fn func(conte
 	}
 	lock, began := l.forOnce(keep), time.Now()
 	lock.cfg.holder += format.ResultMark
+	shared, leave := l.locker.results.join(ctx, l.keys[0])
+	defer leave()
 	lease, err := lock.once(ctx, wait, func(held context.Context) (err error) {
-		if result, err = fn(held); len(result) <= maxResult {
-			lock.spec.Result = new(string(result))
+		if result, err = fn(held); err == nil && len(result) <= maxResult {
+			LeaseFrom(held).offerResult(result)
 		}
 		return err
 	})
 	switch {
 	case err != nil:
 	case lease == nil:
-		result, err = lock.readResult(ctx, began)
+		result, err = lock.readResult(ctx, began, shared)
 	case len(result) > maxResult:
 		err = keyError(ErrNoResult, l.key(), fmt.Errorf("%d bytes is over the limit of %d", len(result), maxResult))
 	case !lease.state.resultStored():
@@ -98,7 +97,13 @@ func (l *Lock) once(ctx context.Context, wait time.Duration, fn func(context.Con
 		if err := fn(held); err != nil {
 			return err
 		}
-		return lease.state.unlock(ctx, lease, protocol.Succeeded)
+		l.locker.recording.Add()
+		defer l.locker.recording.Done()
+		err := lease.state.unlock(ctx, lease, protocol.Succeeded)
+		if errors.Is(err, ErrUnavailable) {
+			return also(err, ctx.Err())
+		}
+		return err
 	})
 }
 
@@ -115,7 +120,7 @@ func (l *Lock) acquireUnlessDone(ctx context.Context, wait time.Duration) (*Leas
 		}
 		// The job may have succeeded, and a short keep may have run out, between two of this
 		// waiter's looks. The record beside the key lasts longer.
-		successes, err := ask(lease.Context(), l.locker, format.ReadSuccess(l.keys[0], false), driver.ThroughOutage)
+		successes, err := ask(lease.Context(), l.locker, format.ReadSuccess(l.keys[0], 0), driver.ThroughOutage)
 		done := slices.ContainsFunc(successes, func(s *format.Success) bool { return s.Token != "" && s.Age <= time.Since(began) })
 		lost := errors.Is(lease.Err(), ErrLost)
 		if err == nil && !done && !lost && !l.locker.isClosing() {
@@ -134,47 +139,4 @@ func (l *Lock) acquireUnlessDone(ctx context.Context, wait time.Duration) (*Leas
 			return nil, keyError(ErrUnavailable, l.key(), protocol.ErrLostEarly)
 		}
 	}
-}
-
-func (s *leaseState) resultStored() (stored bool) {
-	s.driver().Run(func(*protocol.Client) { stored = s.core.ResultStored() })
-	return stored
-}
-
-// readResult returns the result of the success that a call which started at began has met.
-func (l *Lock) readResult(ctx context.Context, began time.Time) ([]byte, error) {
-	holds, err := l.locker.storedHolds(ctx, l.key())
-	if err != nil {
-		return nil, err
-	}
-	var done []string // the token of the success, unless its keep has run out by now
-	for _, h := range holds {
-		if token, suffix := format.CutSuffix(h.Token); suffix == format.DoneSuffix {
-			done = append(done, token)
-		}
-	}
-	if len(done) > 0 && !slices.ContainsFunc(done, format.HasResult) {
-		return nil, nil
-	}
-	successes, err := ask(ctx, l.locker, format.ReadSuccess(l.keys[0], true), driver.FewTries)
-	if err != nil {
-		return nil, err
-	}
-	// On a Redlock, an earlier run's release can reach a few nodes very late.
-	copies := map[string]int{}
-	for _, s := range successes {
-		copies[s.Token]++
-	}
-	slices.SortFunc(successes, func(a, b *format.Success) int {
-		return cmp.Or(copies[b.Token]-copies[a.Token], cmp.Compare(a.Age, b.Age))
-	})
-	for _, s := range successes {
-		// The record can be left from an earlier run, if a later one did not replace it.
-		duringCall, keptAtCall := s.Age <= time.Since(began), s.Age-time.Since(began) <= s.Keep
-		current := s.Token != "" && (slices.Contains(done, s.Token) || duringCall || len(done) == 0 && keptAtCall)
-		if current && (s.Result != nil || !format.HasResult(s.Token)) {
-			return s.Result, nil
-		}
-	}
-	return nil, keyError(ErrNoResult, l.key(), nil)
 }

@@ -7,7 +7,8 @@
 --          write in any case, so that a WAIT which follows means something;
 --          and optionally the result of a Once
 -- Returns  1 if token held the key, 2 if it did and its result is stored too, and otherwise 0.
--- Repeated it changes no hold, and returns 0 unless the key stays held for token.
+-- Repeated it changes no hold, and returns 0 unless the key stays held for token, or the
+--          record has its success.
 
 --#include shortcut.lua
 --#include engine.lua
@@ -50,7 +51,8 @@ local function passOn()
   if not queue then
     return false
   end
-  if wasMutex and (removed or claimRemoved) then
+  local kept = removed and successor
+  if wasMutex and not kept and (removed or claimRemoved) then
     leaving[SINCE] = true
   end
   if ticket ~= '' then
@@ -62,15 +64,18 @@ local function passOn()
     leaving[PROBE] = true
   end
   local emptied = serve()
-  if not emptied and removed and successor and isDone() then
+  if not emptied and kept and isDone() then
     announceDone()
+  end
+  if wasMutex and kept and redis.call('HGET', waiters, SINCE) then -- it stays for as long as the key does
+    redis.call('PEXPIRE', waiters, digits(emptied and keep or math.max(keep, QUEUE_ENTRY_TTL)))
   end
   return emptied
 end
 
 -- The key is freed even if the queue cannot be served, as when it is damaged.
 local served, emptied = pcall(passOn)
-local reply = (removed or successor and findHold(successor)) and (ARGV[6] and hasResult(token) and 2 or 1) or 0
+local reply = recordedAs(token) or (removed or successor and findHold(successor)) and 1 or 0
 if served and emptied and held ~= 'mutex' and (not isHash() or holderCount() <= FEW_HOLDS) then
   deleteIfFree()
   redis.call('DEL', queue, waiters) -- with no waiter, what is left there is nobody's

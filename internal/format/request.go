@@ -116,7 +116,7 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		if r.Done { // those who wait must hear of it, even if its keep ran out while the release was retried
 			suffix, keep = DoneSuffix, max(keep, 1)
 		}
-		if r.Done && !r.LockKeyOnly && (r.Spec.Remember < SuccessLinger || r.Spec.Result != nil) {
+		if r.Done && !r.LockKeyOnly && (r.Spec.Remember < SuccessLinger || r.Spec.Result != nil || HasResult(r.Token)) {
 			cmd.Keys = append(cmd.Keys, successKey(r.Key))
 		}
 		if cmd.Args = append(cmd.Args, r.Token); keep > 0 || r.Confirm {

@@ -8,9 +8,8 @@ import (
 	"github.com/redislock/redislock/internal/protocol"
 )
 
-// SuccessLinger is how long a Once's success is recorded at least, for those who were
-// waiting. A waiter that hears nothing from Redis gives up sooner.
-const SuccessLinger = protocol.OutageLimit + 5*time.Second
+// SuccessLinger is how long a Once's success is recorded at least.
+const SuccessLinger = protocol.SuccessLinger
 
 // ResultMark ends the token of a Once that has a result. So the lock's own key tells a result
 // that has been evicted from a job that never had one.
@@ -23,22 +22,29 @@ func HasResult(token string) bool { return strings.HasSuffix(token, ResultMark) 
 type Success struct {
 	Token     string // empty if there is no record
 	Age, Keep time.Duration
+	Size      int    // of the result, or -1 if none is stored
 	Result    []byte // nil unless it was stored, and asked for
 }
 
-// ReadSuccess asks for the last Success of a Once on key.
-func ReadSuccess(key string, withResult bool) *Query[Success] {
-	args := []string{strconv.FormatInt(oneIf(withResult), 10)}
-	return newQuery(key, "outcome.lua", []string{successKey(key)}, args, func(fields []string) (Success, bool) {
-		if len(fields) < 3 {
-			return Success{}, len(fields) == 0
+// ReadSuccess asks for the last Success of a Once on key, with its result if that has at most resultsUpTo bytes.
+func ReadSuccess(key string, resultsUpTo int) *Query[Success] {
+	q := newQuery(key, "outcome.lua", []string{successKey(key)}, []string{strconv.Itoa(resultsUpTo)}, func(fields []string) (Success, bool) {
+		if len(fields) < 4 {
+			return Success{Size: -1}, len(fields) == 0
 		}
-		s := Success{Token: fields[0], Age: duration(max(0, number(fields[1]))), Keep: duration(number(fields[2]))}
-		if len(fields) > 3 {
-			s.Result = []byte(fields[3])
+		s := Success{Token: fields[0], Age: duration(max(0, number(fields[1]))), Keep: duration(number(fields[2])), Size: int(number(fields[3]))}
+		if len(fields) > 4 {
+			s.Result = []byte(fields[4])
 		}
 		return s, true
 	})
+	q.ReplyBytes = resultsUpTo
+	return q
+}
+
+// UploadResult leaves the result of token's job on key for its release to record.
+func UploadResult(key, token string, result []byte) *Query[struct{}] {
+	return newQuery(key, "upload.lua", []string{key, successKey(key)}, []string{token, string(result)}, noFields)
 }
 
 // ForgetSuccess deletes the record of token's success on key.

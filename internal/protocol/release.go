@@ -12,6 +12,10 @@ const (
 	maxRepeatPause = 4 * time.Second
 )
 
+// SuccessLinger is how long a Once's success is recorded at least, for those who were
+// waiting. A waiter that hears nothing from Redis gives up sooner.
+const SuccessLinger = OutageLimit + 5*time.Second
+
 // A releaseReason is why a hold is removed.
 type releaseReason uint8
 
@@ -31,6 +35,7 @@ type removal struct {
 	started     Time
 	keepUntil   Time // the key stays held until then
 	repeatUntil Time // for a late acquire
+	insistUntil Time // a failure that may pass is no vote until then
 	caller      any
 	listener    interface{ settled(*hold) } // told once, when removalSettled holds
 	nodes       []nodeRemoval
@@ -147,7 +152,7 @@ func (h *hold) continueRelease() {
 			wakeAt = min(wakeAt, r.sendAt, giveUpAt)
 		default:
 			r.request = &Request{Command: h.command(OpRelease, Normal), Node: i, hold: h}
-			r.request.Caller = m.caller
+			r.request.Caller, r.request.Done = m.caller, m.reason == succeeded
 			c.send(r.request)
 			wakeAt = min(wakeAt, giveUpAt)
 		}
@@ -176,7 +181,7 @@ func (r *nodeRemoval) decide(v vote) {
 func (h *hold) releaseDeparted(request *Request) {
 	m, n, now := h.removal, &h.nodes[request.Node], h.client.now
 	r := &m.nodes[request.Node]
-	request.TTL, request.Done = max(0, m.keepUntil-now), m.reason == succeeded
+	request.TTL = max(0, m.keepUntil-now)
 	request.Confirm = h.spec.Replicas > 0 && (r.effect != releaseNotRun || m.reason >= abandoned)
 	r.lastSent, r.need = now, releaseOptional
 	if h.needsRelease(n) {
@@ -228,11 +233,20 @@ func (h *hold) releaseVoted(r *nodeRemoval, reply *Reply) {
 		if r.lastFailure = unreplicated; r.failures+1 >= quickTries {
 			r.decide(vote{failure: unreplicated})
 		}
+	case reply.Status != Yes && r.effect != releaseNotRun && h.recordMayHaveExpired():
+		r.decide(vote{yes: true})
 	case reply.Status != Yes && explained:
 		r.decide(vote{failure: &Failure{Err: ErrNotRemembered}})
 	default:
 		r.decide(voteOf(reply))
 	}
+}
+
+// recordMayHaveExpired reports whether it is too late for Redis to remember a success that an earlier
+// try recorded, but too soon for the token to have gone in any other ordinary way.
+func (h *hold) recordMayHaveExpired() bool {
+	now := h.client.now
+	return now < h.validUntil && now >= max(h.removal.keepUntil, h.removal.started+SuccessLinger)
 }
 
 func (h *hold) releaseFailed(node int, f *Failure) {
@@ -246,7 +260,7 @@ func (h *hold) releaseFailed(node int, f *Failure) {
 	if r.need == releaseRequired {
 		n.tokenMayRemain()
 	}
-	outOfTries := f.Permanent || r.failures >= quickTries
+	outOfTries := f.Permanent || r.failures >= quickTries && c.now >= h.removal.insistUntil
 	if outOfTries {
 		r.decide(vote{failure: f})
 	}

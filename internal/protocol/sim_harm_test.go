@@ -103,7 +103,11 @@ func (j *job) checkUnlock(err *protocol.Error) {
 	}
 	w.applies(ruleLoss, j.gone() || w.overloaded)
 	w.applies(ruleStranded, w.nodes[0].releasableSince(j.origin, j.keepEnd(j.letGo) > j.letGo) == protocol.Never)
-	if w.applies(ruleCalls, p.pausedSince(j.letGo)) && w.now-j.letGo > 5*second {
+	limit := j.letGo + 5*second
+	if j.result == protocol.Succeeded {
+		limit = max(limit, j.until+ms)
+	}
+	if w.applies(ruleCalls, p.pausedSince(j.letGo)) && w.now > limit {
 		j.violate(ruleCalls, "takes %v to unlock", w.now-j.letGo)
 	}
 	switch lost := j.until <= j.letGo; {

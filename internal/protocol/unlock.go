@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// ReleaseLimit is how long a Release waits for its verdict, and how long releases go on
-// after Close. It is inside the 5 s that callers are promised.
+// ReleaseLimit is how long a Release waits for its verdict, unless it records a success, and
+// how long releases go on after Close. It is inside the 5 s that callers are promised.
 const ReleaseLimit = 4500 * time.Millisecond
 
 // A Result is how the work under a lease ended.
@@ -31,17 +31,22 @@ type unlocker struct {
 // Release frees the lease's keys. Call it once. The call finishes with Lost if the lease
 // ended first, or with Unavailable while the release goes on in the background.
 //
+// A success that is not recorded means that the job runs again. So that call rides out an outage for
+// as long as the lease would have been valid. Cancel makes it as brief as any other.
+//
 // It returns the loss that Driver.Ended has reported, if any; it reports none later.
 func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 	c := l.client
 	_ = l.Check()
 	reason, keepFor, limit := unlocked, l.began+l.spec.MinHold-c.now, ReleaseLimit
+	insistUntil := Time(0)
 	switch {
 	case result == Unused:
 		reason, keepFor, limit = abandoned, 0, cancelGrace
 	case result == Succeeded && (l.loss == nil || errors.Is(l.loss.Cause, ErrTokenGone)):
 		// If the token was revoked the key is still taken for this work, and the script records it.
-		reason, keepFor = succeeded, l.spec.Remember
+		reason, keepFor, insistUntil = succeeded, l.spec.Remember, l.Until()
+		limit, call.cancel = max(limit, insistUntil-c.now), &call.unlocker
 	}
 	if l.state == leaseHeld {
 		c.held.remove(l)
@@ -55,7 +60,8 @@ func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 	u := &call.unlocker
 	u.lease, u.call = l, call
 	for _, h := range l.holds {
-		if h.release(reason, keepFor, call.Caller); !h.removalSettled() {
+		h.release(reason, keepFor, call.Caller)
+		if h.removal.insistUntil = insistUntil; !h.removalSettled() {
 			h.removal.listener = u
 			u.pending++
 		}
@@ -66,6 +72,12 @@ func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 		c.timers.set(&u.timer, c.now+limit)
 	}
 	return l.loss
+}
+
+func (u *unlocker) cancel(bool) {
+	c, m := u.lease.client, u.lease.holds[0].removal // a Once has one key
+	m.insistUntil = 0
+	c.timers.setNoLater(&u.timer, max(c.now, m.started+ReleaseLimit))
 }
 
 func (u *unlocker) settled(*hold) {

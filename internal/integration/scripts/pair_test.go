@@ -124,9 +124,6 @@ func (p *pair) compare(t testingT, client int, r protocol.Request) protocol.Repl
 	if got.Rival = want.Rival; r.Op != protocol.OpFence {
 		got.Fence = 0
 	}
-	if r.Done && r.Spec.Result != nil && !r.LockKeyOnly && want.Status == protocol.Yes { // the model keeps no results
-		want.ResultStored = p.stored.hasResult(&r)
-	}
 	require.Equal(t, want, got, "reply")
 	require.Equal(t, p.published, out.messages(t), "messages")
 	if r.Op == protocol.OpRelease && got.Status == protocol.Yes && len(holds) == 0 {

@@ -71,7 +71,8 @@ func (w *walk) finish() {
 		plainQuery("holding.lua", []string{lockKey}, holder.token()),
 		queryRequest(format.RepairFence(lockKey)),
 		queryRequest(format.ClaimSlot(lockKey, holder.token())),
-		queryRequest(format.ReadSuccess(lockKey, true)),
+		queryRequest(format.UploadResult(lockKey, holder.token(), []byte("large"))),
+		queryRequest(format.ReadSuccess(lockKey, 100)),
 		queryRequest(format.ForgetSuccess(lockKey, cmp.Or(w.stored[successKey].fields()["token"], "none"))),
 	} {
 		w.perform(0, r)

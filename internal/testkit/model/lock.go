@@ -44,6 +44,15 @@ type lock struct {
 	queueExpiry time.Duration
 	vouched     map[int]time.Duration // by client, a deadline for all of its waiters
 	fence       int64
+
+	successes     []success // of a Once, the latest last
+	successExpiry time.Duration
+}
+
+// A success is one that the record beside the key lists.
+type success struct {
+	token     string
+	hasResult bool
 }
 
 func (l *lock) expire(now time.Duration) {
@@ -51,6 +60,9 @@ func (l *lock) expire(now time.Duration) {
 		if l.holds[i].Expiry <= now {
 			l.holds = slices.Delete(l.holds, i, i+1)
 		}
+	}
+	if l.successExpiry <= now {
+		l.successes = nil
 	}
 	if l.queueExpiry <= now {
 		l.queue = l.queue[:0]

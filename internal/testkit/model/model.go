@@ -38,6 +38,7 @@ func (s *Server) Clone() *Server {
 	for key, l := range s.locks {
 		copied := *l
 		copied.holds, copied.queue, copied.vouched = slices.Clone(l.holds), slices.Clone(l.queue), maps.Clone(l.vouched)
+		copied.successes = slices.Clone(l.successes)
 		clone.locks[key] = &copied
 	}
 	return &clone

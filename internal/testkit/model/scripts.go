@@ -251,6 +251,15 @@ func (s *script) release() protocol.Reply {
 			s.announceDone()
 		}
 	}
+	if r.Done && !r.LockKeyOnly && (r.Spec.Remember < protocol.SuccessLinger || r.Spec.Result != nil) {
+		if found {
+			s.successes = append(s.successes, success{r.Token, r.Spec.Result != nil})
+			s.successExpiry = s.now + max(keep+time.Second, protocol.SuccessLinger)
+		}
+		if i := slices.IndexFunc(s.successes, func(x success) bool { return x.token == r.Token }); i >= 0 {
+			return protocol.Reply{Status: protocol.Yes, ResultStored: s.successes[i].hasResult}
+		}
+	}
 	return yesIf(found || successor != "" && s.find(successor) >= 0)
 }
 
