@@ -71,32 +71,35 @@ type limiter func() error
 func (l limiter) Allow() error     { return l() }
 func (limiter) ReportResult(error) {}
 
-func TestTxThatIsCutShortLeavesNoConnectionInsideItsTransaction(t *testing.T) {
+func TestTxThatABreakerCutsShortLeavesItsConnectionClean(t *testing.T) {
 	t.Parallel()
 	s := testredis.Start(t)
 	e := testenv.EnvOn(t, s)
-	var open atomic.Bool
-	client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Limiter: limiter(func() error {
-		if open.Load() {
-			return errors.New("the breaker is open")
+	for _, key := range []string{"limiter", "hook"} { // where the breaker is
+		var open atomic.Bool
+		breaker := func(where string) error {
+			if where == key && open.Load() {
+				return errors.New("the breaker is open")
+			}
+			return nil
 		}
-		return nil
-	})})
-	client.AddHook(commandHook(func(_ context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "incr" {
-			open.Store(true)
-		}
-		return nil
-	}))
-	e.Only(incrInTx(e.Ctx, e.Take(e.LockerOn(client).Mutex("k")), "n"), redislock.ErrUnavailable)
-	open.Store(false)
-	require.Equal(t, redis.Nil, client.Get(e.Ctx, "n").Err())
+		client := testredis.NewClient(t, &redis.Options{Addr: s.Addr, Limiter: limiter(func() error { return breaker("limiter") })})
+		client.AddHook(commandHook(func(_ context.Context, cmd redis.Cmder) error {
+			if cmd.Name() == "incr" {
+				open.Store(true)
+			}
+			return breaker("hook")
+		}))
+		e.Only(incrInTx(e.Ctx, e.Take(e.LockerOn(client).Mutex(key)), "n"), redislock.ErrUnavailable)
+		open.Store(false)
 
-	require.True(t, e.Redis.PExpire(e.Ctx, "k", time.Minute).Val())
-	conn := client.Conn()
-	defer func() { _ = conn.Close() }()
-	require.NoError(t, conn.Do(e.Ctx, "multi").Err())
-	require.NoError(t, conn.Do(e.Ctx, "exec").Err(), "the lock is no longer watched")
+		require.True(t, e.Redis.PExpire(e.Ctx, key, time.Minute).Val())
+		conn := client.Conn()
+		require.NoError(t, conn.Do(e.Ctx, "multi").Err())
+		require.NoError(t, conn.Do(e.Ctx, "exec").Err(), "the lock is no longer watched")
+		require.NoError(t, conn.Close())
+		require.Equal(t, redis.Nil, client.Get(e.Ctx, "n").Err())
+	}
 }
 
 func TestTxWithAHookThatRewritesOnlySomeKeys(t *testing.T) {

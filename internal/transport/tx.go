@@ -43,52 +43,40 @@ var errWithheld = errors.New("the transaction was given up before it was sent")
 
 // Transact makes one try at running b behind g. It returns when ctx ends, whatever the server is
 // doing. The try then finishes in the background, on copies of b's commands, and sends them no more.
-func (n *Node[R]) Transact(ctx context.Context, g *Guard, b *Batch) (TxStatus, error) {
-	cmds, err := b.clone()
-	if err != nil {
+func (n *Node[R]) Transact(ctx context.Context, g *Guard, b *Batch) (status TxStatus, err error) {
+	t := &txTry{guard: g, server: n.Client, onCluster: n.cluster != nil, admission: noDeadline{ctx}, done: make(chan struct{})}
+	if t.cmds, err = b.clone(); err != nil {
 		return TxInvalid, err
 	}
-	server, err := n.txServer(g.Keys[0])
-	if err != nil && n.cluster == nil {
-		return TxInvalid, err
-	} else if err != nil {
-		n.cluster.ReloadState(context.Background())
-		return TxFailed, err
+	if t.onCluster {
+		defer func() {
+			if status == TxRedirected || status == TxFailed || status == TxInDoubt {
+				n.cluster.ReloadState(context.Background())
+			}
+		}()
+		if t.server, err = n.primaryFor(g.Keys[0]); err != nil {
+			return TxFailed, err
+		}
+	}
+	server, ok := t.server.(singleClient)
+	if !ok {
+		return TxInvalid, fmt.Errorf("a transaction needs a *redis.Client or *redis.ClusterClient, not a %T", n.Client)
+	} else if o := server.Options(); min(o.ReadTimeout, o.WriteTimeout) <= 0 || max(o.ReadTimeout, o.WriteTimeout) > readLimit {
+		t.server = server.WithTimeout(readTimeout(server)) // or a dead connection would keep its place in the pool
 	}
 
 	// Under overload every try has waited for the pool. If those that are nearly out of time
 	// took the connections, none would finish. A third round trip is the margin.
-	admission := ctx
 	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		admission, cancel = context.WithDeadline(ctx, deadline.Add(-min(3*g.RoundTrip, time.Until(deadline)/2)))
+		admission, cancel := context.WithDeadline(ctx, deadline.Add(-min(3*g.RoundTrip, time.Until(deadline)/2)))
 		defer cancel()
+		t.admission.Context = admission
 	}
-	t := &txTry{guard: g, cmds: cmds, server: server, cluster: n.cluster, admission: noDeadline{admission}, done: make(chan struct{})}
 	n.work.Go(t.run)
-	status, err := t.await(ctx)
-	if status == TxRan {
-		b.copyReplies(cmds)
+	if status, err = t.await(ctx); status == TxRan {
+		b.copyReplies(t.cmds)
 	}
 	return status, err
-}
-
-// txServer returns the client of the one server that has key.
-func (n *Node[R]) txServer(key string) (Client, error) {
-	client, server := n.Client, n.single
-	if n.cluster != nil {
-		primary, err := n.primaryFor(key)
-		if err != nil {
-			return nil, err
-		}
-		client, server = primary, primary
-	} else if server == nil {
-		return nil, fmt.Errorf("a transaction needs a *redis.Client or *redis.ClusterClient, not a %T", n.Client)
-	}
-	if o := server.Options(); min(o.ReadTimeout, o.WriteTimeout) <= 0 || max(o.ReadTimeout, o.WriteTimeout) > readLimit {
-		return server.WithTimeout(readTimeout(server)), nil // or a dead connection would keep its place in the pool
-	}
-	return client, nil
 }
 
 // await is the caller's side of a try. Once the commands are sent, only ctx ends the wait.

@@ -22,14 +22,15 @@ type txTry struct {
 	guard     *Guard
 	cmds      []redis.Cmder // copies of the caller's
 	server    Client
-	cluster   Cluster    // nil on one server
+	onCluster bool
 	admission noDeadline // ends the wait for a connection
 
 	// claimed is set by whichever is first: the try to send the commands, or the caller to keep them back.
-	claimed  atomic.Bool
-	sent     []redis.Cmder // from MULTI to EXEC
-	sentErr  error
-	watching bool // the connection may still have the WATCH
+	claimed   atomic.Bool
+	sent      []redis.Cmder // from MULTI to EXEC
+	sentErr   error
+	watching  bool // the connection may still have the WATCH
+	pastHooks redis.ProcessHook
 
 	done   chan struct{} // closed when the result is set, and the connection is back in the pool
 	status TxStatus
@@ -51,9 +52,6 @@ func (t *txTry) run() {
 		}
 		return err
 	})
-	if t.cluster != nil && (t.status == TxRedirected || t.status == TxFailed || t.status == TxInDoubt) {
-		t.cluster.ReloadState(ctx)
-	}
 }
 
 // check makes the first round trip, and returns TxRan if the checks have passed. Its empty
@@ -100,11 +98,11 @@ func (t *txTry) commit(ctx context.Context, tx *redis.Tx) (TxStatus, error) {
 	}
 	tx.AddHook(t)
 	_, err := tx.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		if err := p.BatchProcess(ctx, t.cmds...); t.cluster == nil && len(t.cmds) > 0 {
-			return err
-		}
 		// This makes a Cluster refuse keys in another slot, and go-redis send an empty transaction.
-		return p.Exists(ctx, t.guard.Keys[0]).Err()
+		if t.onCluster || len(t.cmds) == 0 {
+			p.Exists(ctx, t.guard.Keys[0])
+		}
+		return p.BatchProcess(ctx, t.cmds...)
 	})
 	if t.sent == nil {
 		return TxFailed, cmp.Or(err, errNoReply)
@@ -117,8 +115,9 @@ func (t *txTry) commit(ctx context.Context, tx *redis.Tx) (TxStatus, error) {
 		return TxInDoubt, err
 	}
 	if want := t.guard.Replicas; want > 0 {
-		if acks, err := tx.Wait(ctx, want, waitLimit(t.server)).Result(); acks < int64(want) {
-			return TxUnreplicated, cmp.Or(err, fmt.Errorf("too few replicas acknowledged: %d of %d", acks, want))
+		acks := redis.NewIntCmd(ctx, "wait", want, waitLimit(t.server).Milliseconds()) // tx.Wait would add 10 s to the timeout
+		if err := tx.Process(ctx, acks); acks.Val() < int64(want) {
+			return TxUnreplicated, cmp.Or(err, fmt.Errorf("too few replicas acknowledged: %d of %d", acks.Val(), want))
 		}
 	}
 	for _, cmd := range t.cmds {
@@ -161,11 +160,11 @@ func (t *txTry) refusal(err error) (TxStatus, error) {
 	if reply, ok := errors.AsType[redis.Error](err); ok {
 		code, detail, _ = strings.Cut(reply.Error(), " ")
 	}
-	redirected := t.cluster != nil && (code == "MOVED" || code == "ASK")
+	redirected := t.onCluster && (code == "MOVED" || code == "ASK")
 	switch {
 	case code == "CROSSSLOT", redirected && !strings.HasPrefix(detail, strconv.Itoa(t.guard.Slot)+" "):
 		return TxInvalid, errOtherSlot
-	case redirected, t.cluster != nil && code == "TRYAGAIN":
+	case redirected, t.onCluster && code == "TRYAGAIN":
 		return TxRedirected, err
 	}
 	return TxFailed, err
@@ -174,16 +173,19 @@ func (t *txTry) refusal(err error) (TxStatus, error) {
 // unwatch makes go-redis clean the connection when Watch returns: it sends UNWATCH, and closes the
 // connection if that fails. It does so only after a call of Tx.Watch, which is not sent again.
 func (t *txTry) unwatch(ctx context.Context, tx *redis.Tx) {
-	if t.watching {
-		tx.AddHook(t)
-		tx.Watch(ctx, t.guard.Keys[0])
+	if !t.watching {
+		return
+	}
+	if tx.AddHook(t); tx.Watch(ctx, t.guard.Keys[0]).Err() != nil { // a client's hook refuses all, as a breaker does
+		_ = t.pastHooks(ctx, redis.NewStatusCmd(ctx, "unwatch"))
 	}
 }
 
 // A txTry is the innermost hook of its connection, once the checks are over.
 func (*txTry) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (*txTry) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (t *txTry) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	t.pastHooks = next
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if cmd.Name() == "watch" { // see unwatch
 			return nil
