@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -45,6 +46,19 @@ func requireCleanConnection(e *testenv.Env, client redis.UniversalClient) {
 		_, err := tx.TxPipelined(e.Ctx, func(p redis.Pipeliner) error { return p.Ping(e.Ctx).Err() })
 		return err
 	}))
+}
+
+// withAFullPool runs a test that waits for go-redis's pool, alone and on miniredis. go-redis keeps
+// the timers of such waits in a sync.Pool, and synctest ends the process if one enters or leaves its
+// bubble. Two collections empty a sync.Pool.
+func withAFullPool(t *testing.T, test func(*testenv.Env)) {
+	dropTimers := func() {
+		runtime.GC()
+		runtime.GC()
+	}
+	dropTimers()
+	defer dropTimers()
+	testenv.Fake(1)(t, test)
 }
 
 // exclusiveLocks has each way to hold txLock alone.
@@ -509,7 +523,7 @@ func TestTxOfAResumedLeaseDoesNotWriteBesideReaders(t *testing.T) {
 }
 
 func TestTxEndsWithItsContextWhileThePoolIsFull(t *testing.T) {
-	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+	withAFullPool(t, func(e *testenv.Env) {
 		clients, _ := e.Connect()
 		dial := clients[0].(*redis.Client).Options().Dialer
 		client := redis.NewClient(&redis.Options{Dialer: dial, PoolSize: 1, PoolTimeout: time.Second})
@@ -587,7 +601,7 @@ func TestTxReportsAHookThatPanics(t *testing.T) {
 
 // Ten connections with a 10 ms round trip can carry 500 transactions a second.
 func TestOverloadedTxKeepsItsRateAndItsConnections(t *testing.T) {
-	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+	withAFullPool(t, func(e *testenv.Env) {
 		const callers, pool, deadline = 150, 10, 200 * time.Millisecond
 		var dials, done atomic.Int32
 		client, link := fakeredis.Connect(e, e.Minis[0], func(o *redis.Options) {
