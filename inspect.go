@@ -33,7 +33,7 @@ type Holder struct {
 	Owner    string
 	Metadata string
 	// Since is when it was taken, by the server's clock. For a mutex it may be a second
-	// off and by the holder's clock, and is zero if the holder's release does not tell.
+	// off and by the holder's clock, and is zero for another library's lock.
 	Since time.Time
 	Left  time.Duration // until it expires unless renewed; Forever if it never does
 	// ID names this hold for Revoke and ForceUnlockHolder, and is no use to Resume. It changes when the
@@ -42,7 +42,7 @@ type Holder struct {
 	Weight int  // the permits that it takes of a semaphore; otherwise 0
 	Kept   bool // its work has finished, and Once or WithMinHold keeps the key
 	// WaitsFor is a key that the holder has been waiting for, for over a second or two. If it has
-	// several such waits, this is the longest. Earlier releases do not tell.
+	// several such waits, this is the longest.
 	WaitsFor string
 	Revoked  bool // it can no longer be renewed; see Locker.Revoke
 }

@@ -19,8 +19,7 @@ const revokeRounds = 5
 // finishes all the same still records its Once, and keeps its WithMinHold.
 //
 // Revoking a hold again is no error. An ID that does not hold the key, or whose work has
-// finished, is ErrNotHeld. Another library's hold is ErrInvalid. A holder of an earlier release
-// can be revoked too, but its Unlock does not free the key, which is left to expire.
+// finished, is ErrNotHeld. Another library's hold is ErrInvalid.
 func (l *Locker) Revoke(ctx context.Context, key, id string) error {
 	holds, err := l.holdsWithID(ctx, key, id)
 	if err != nil {

@@ -24,9 +24,8 @@ const watchPatience = 3 * time.Second
 //
 // The sequence ends when ctx does. It ends with an error if an argument is invalid, or
 // after Close or Shutdown. All of a Locker's watchers share one poll, and a key is inspected
-// only when that has seen a change. On a key with over 16 holders, two changes show only with
-// the next one, or when a hold would have expired: a Revoke, and an earlier release replacing one
-// holder with another between two polls.
+// only when that has seen a change. On a key with over 16 holders, a Revoke shows only with the
+// next change, or when a hold would have expired.
 func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		if err := l.Mutex(key).check(ctx); err != nil {

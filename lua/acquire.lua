@@ -3,7 +3,7 @@
 -- KEYS     the lock; optionally its queue and waiters
 -- ARGV     token, ttl in ms, kind, holder, ticket,
 --          when the request was sent, by the caller's clock; or 0 for do not queue,
---          order ('fifo', 'weighted', 'polling', or 'race' where waiters are only woken),
+--          order ('fifo', 'polling', or 'race' where waiters are only woken),
 --          route (how the caller is known to listen, or ''),
 --          the place that the ticket had, or 0 (with 'race', not 0 if it was woken),
 --          the ms for which the server must have been up, or 0,
@@ -20,7 +20,7 @@
 --#include guard.lua
 
 local token, ttl, kind, holder = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local ticket, sentAt, order, route = ARGV[5], ARGV[6], ARGV[7], ARGV[8]
+local ticket, sent, order, route = ARGV[5], ARGV[6], ARGV[7], ARGV[8]
 local oldPlace, minUptime, once = ARGV[9], tonumber(ARGV[10]), ARGV[11] == '1'
 local ordered, mustClaim = order ~= 'race', ttl < QUEUE_ENTRY_TTL
 
@@ -28,7 +28,7 @@ local priority = tonumber(ARGV[13])
 
 -- Returns the place behind every waiter of this priority or a higher one. Places follow the
 -- clock in microseconds, so they stay in order when a queue is lost and rebuilt. Each priority
--- over 0 has a band of its own, three years wide and below zero, where format 1 starts to count.
+-- over 0 has a band of its own, three years wide and below zero.
 local function nextPlace()
   local earliest, latest = now() * 1000 + 1, '+inf' -- miniredis cannot read a round number back
   if priority > 0 then
@@ -53,7 +53,7 @@ local function isFirst()
   end
   -- A waiter that was passed over, or whose queue was lost, gets its place back. One with a
   -- priority takes its place now, because it may be ahead of all the others.
-  if queue and (oldPlace ~= '0' or priority > 0 and sentAt ~= '0') and not redis.call('ZSCORE', queue, ticket) then
+  if queue and (oldPlace ~= '0' or priority > 0 and sent ~= '0') and not redis.call('ZSCORE', queue, ticket) then
     redis.call('ZADD', queue, oldPlace ~= '0' and oldPlace or digits(nextPlace()), ticket)
     extendQueue()
   end
@@ -61,7 +61,7 @@ local function isFirst()
 end
 
 local function enqueue()
-  local entry = { digits(now() + QUEUE_ENTRY_TTL), sentAt, order, mustClaim and token .. CLAIM or token, kind, holder }
+  local entry = { digits(now() + QUEUE_ENTRY_TTL), sent, order, mustClaim and token .. CLAIM or token, kind, holder }
   entry[PRIORITY] = priority > 0 and ARGV[13] or nil
   local isNew = redis.call('HSET', waiters, ticket, joinEntry(entry, route)) == 1
   local place = not (isNew and oldPlace == '0' and priority == 0) and tonumber(redis.call('ZSCORE', queue, ticket) or '')
@@ -110,7 +110,7 @@ end
 local granted = admitted and not young and grant(token, kind, holder, ttl)
 
 local place = 0
-if queue and not admitted and sentAt ~= '0' and not (once and isDone()) then
+if queue and not admitted and sent ~= '0' and not (once and isDone()) then
   place = enqueue()
 elseif queue then
   if ticket ~= '' then

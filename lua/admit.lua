@@ -9,8 +9,8 @@ local function isKnown(kind)
   return kind == 'mutex' or kind == 'shared' or kind == 'reentrant' or hasOwner(kind) or semaphoreRequest(kind) ~= nil
 end
 
--- Whether a hold of this kind fits beside the present ones. This is all that sets
--- the kinds apart.
+-- Whether a hold of this kind fits beside the present ones. termsOf in
+-- internal/format/notes.go repeats this for the deadlock detector.
 local function fits(kind)
   if not isHash() then
     return not held
@@ -90,7 +90,8 @@ local function recordLimit(limit)
 end
 
 -- Gives token a hold that lasts at least ttl. The kind must have been admitted, unless token
--- has a hold already. Every hold that a script creates comes from here.
+-- has a hold already. Every new holder comes in here, or through shortcut.lua or a plain SET NX.
+-- renameHold and downgrade.lua write holds too, but only in place of one that they remove.
 --
 -- It returns false if a hash has to replace a freed mutex on a Cluster slot that is migrating.
 -- Once that key is deleted it belongs to the other node, where the caller has to ask for it.

@@ -1,10 +1,10 @@
--- What every script starts with.
+-- The names and helpers that most scripts start with.
 local KIND, SWEEP = 'redislock:kind', 'redislock:sweep'
 
 -- A hash of up to FEW_HOLDS is read whole whenever that helps. One with more is called large.
 local FEW_HOLDS = 16
 
--- Every number goes to a command through this. Lua's own conversion rounds to 14 digits,
+-- Formats a number for a command. Lua's own conversion rounds to 14 digits,
 -- and Redis 7.2.4 would pass 100000000 on as 1e+8.
 local function digits(number)
   return string.format('%.0f', number)

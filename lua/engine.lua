@@ -1,5 +1,25 @@
 -- All that a script needs to add and remove holds and to serve the queue. Each file uses
 -- only those above it.
+--
+-- The files become one script, so each sees the local variables of those above it. These are
+-- the ones that are shared. Any file may read them, but only those named here may change them.
+--
+--   Variable       Declared in  Changed by                             What it is
+--   storedType     holds.lua    admit.lua, downgrade.lua               the key's Redis type
+--   held           holds.lua    admit.lua, sweep.lua, downgrade.lua    the kind of lock at the key
+--   mutexToken     holds.lua    holds.lua, admit.lua, downgrade.lua    a mutex's value, once read
+--   unfinished     sweep.lua    sweep.lua, serve.lua                   work is left for the next request
+--   damagedField   sweep.lua    sweep.lua                              a field that is not a hold
+--   swept          sweep.lua    sweep.lua, admit.lua                   another sweep would be needless
+--   queue, waiters queue.lua    peek.lua, for each of its locks        the names of those keys
+--   leaving        serve.lua    serve.lua, acquire.lua, heartbeat.lua, what finish will remove
+--                               release.lua, downgrade.lua
+--   listeners      serve.lua    serve.lua, heartbeat.lua               how many listen, by Locker
+--   budget         serve.lua    serve.lua, acquire.lua                 the work still allowed on the queue
+--   passed         serve.lua    serve.lua                              how many at its head are leaving
+--
+-- Nothing changes lock, or a name in capitals. internal/format/scripts.go puts the constants
+-- that Go also needs, such as QUEUE_ENTRY_TTL, ahead of every script.
 --#include holds.lua
 --#include since.lua
 --#include scan.lua

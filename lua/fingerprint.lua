@@ -2,7 +2,7 @@
 --
 -- A large hash cannot be read each time. Its text has the number of its holds, and the mark
 -- that admit.lua leaves in the waiters' hash when it adds one. So it does not change when a
--- hold expires or is revoked, or when an earlier format adds one hold and removes another.
+-- hold expires or is revoked.
 local function fingerprint(key, waitersKey)
   local keyType = redis.call('TYPE', key).ok
   if keyType == 'string' then

@@ -14,7 +14,7 @@
 
 --#include engine.lua
 
-local locker, sentAt, route, hasMore, depth = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1', tonumber(ARGV[5])
+local locker, sent, route, hasMore, depth = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1', tonumber(ARGV[5])
 local FIRST_TICKET = 6
 
 -- Entries name a route only once it is seen to reach the Locker from here. Behind a
@@ -32,7 +32,7 @@ local function refresh(ticket, deadline)
   local entry = splitEntry(text)
   refreshBudget = refreshBudget - costOf(#text)
   if entry[HOLDER] then
-    entry[DEADLINE], entry[SENT_AT] = deadline, sentAt
+    entry[DEADLINE], entry[SENT] = deadline, sent
     redis.call('HSET', waiters, ticket, joinEntry(entry, listening > 0 and route or ''))
     return entry[ENTRY_KIND]
   end

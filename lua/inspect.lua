@@ -96,8 +96,7 @@ local function readWaiters(from)
     end
   end
   if from + #tickets == CHECKED then
-    local all = redis.pcall('ZCARD', queue) -- the ACL may deny it; the hash has a few more fields
-    waiting = waiting + (type(all) == 'number' and all or redis.call('HLEN', waiters)) - CHECKED
+    waiting = waiting + redis.call('ZCARD', queue) - CHECKED
   end
   return '0'
 end

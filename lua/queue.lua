@@ -2,8 +2,10 @@
 -- those keys there is no queue. Needs basics.lua.
 local queue, waiters = KEYS[2], KEYS[3]
 
--- The fields of an entry. A plain search, because a holder's description can be long.
-local DEADLINE, SENT_AT, ORDER, TOKEN, ENTRY_KIND, HOLDER, ROUTE, PRIORITY = 1, 2, 3, 4, 5, 6, 7, 8
+-- The fields of an entry. SENT is when the request that last wrote it was sent, by the waiter's clock.
+local DEADLINE, SENT, ORDER, TOKEN, ENTRY_KIND, HOLDER, ROUTE, PRIORITY = 1, 2, 3, 4, 5, 6, 7, 8
+
+-- This searches without a pattern, because a holder's description can be long.
 local function splitEntry(text)
   local fields, from = {}, 1
   while true do

@@ -15,10 +15,8 @@ end
 -- '0' at the end, and what is left of the budget.
 local function scanHash(key, cursor, budget, visit)
   repeat
-    local page = (cursor ~= '0' or redis.call('HLEN', key) > FEW_HOLDS + 2) and redis.pcall('HSCAN', key, cursor, 'COUNT', '16')
-    if not page or page.err then -- an ACL that was written for format 1 denies HSCAN
-      page = { '0', redis.call('HGETALL', key) }
-    end
+    local isSmall = cursor == '0' and redis.call('HLEN', key) <= FEW_HOLDS + 2
+    local page = isSmall and { '0', redis.call('HGETALL', key) } or redis.call('HSCAN', key, cursor, 'COUNT', '16')
     local fields = page[2]
     for i = 1, #fields, 2 do
       if fields[i] ~= KIND and fields[i] ~= SWEEP then

@@ -2,7 +2,7 @@
 --
 -- The key's kind has the lowest limit among its holders, and what they weigh beyond one
 -- permit each. Both may err on the safe side: the holder with the lowest limit may have left,
--- and format 1 removes a hold without taking off its weight. A sweep puts them right.
+-- and a script that fails after removing a hold leaves its weight. A sweep puts them right.
 -- Limits stay text, because they may have more digits than a Lua number.
 
 -- What a caller asks of a semaphore: its limit and its weight.
@@ -21,7 +21,7 @@ local function semaphoreKind(limit, extra)
   return 'semaphore:' .. limit .. (extra > 0 and '+' .. digits(extra) or '')
 end
 
--- A hold's own limit and weight. One that format 1 added has neither: it weighs one, and
+-- A hold's own limit and weight. One that format 1 stored has neither: it weighs one, and
 -- its limit is no lower than the key's.
 local function holdTerms(rest)
   local limit, weight = string.match(rest, '^%d+ n=(%d+)&w=(%d+)')
@@ -41,7 +41,7 @@ end
 
 -- A sweep of a large semaphore takes many scripts. What it has counted so far is kept in the
 -- waiters' hash, KEYS[3], with the value of SWEEP at which it stopped. Any script that adds a
--- hold without counting it there moves SWEEP on, as earlier formats do, and so voids the count.
+-- hold without counting it there takes the cursor off SWEEP, and so voids the count.
 local RECOUNT, UPCOMING_HOLDS = 'redislock:recount', 8
 
 -- Returns the count so far, as a kind, or false if it is void; and the holds that were next.

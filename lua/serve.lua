@@ -4,7 +4,7 @@
 -- exchanges it for one of the right length.
 local CLAIM = '#claim'
 
--- Replies to acquire.lua and heartbeat.lua.
+-- What acquire.lua and heartbeat.lua reply to a caller that does not have the lock.
 local REFUSED, DONE, AGAIN = 0, 2, 3
 
 local function refusal()
@@ -110,7 +110,7 @@ local function handOver(entry)
 end
 
 -- Serves the waiters at the head of the queue for as long as they fit. Returns true if
--- nobody is left ahead of the ticket own.
+-- nobody is left ahead of the ticket own, or without one if nobody is left at all.
 local function serve(own)
   while true do
     local ticket, entry = firstWaiter(own)
@@ -120,6 +120,7 @@ local function serve(own)
       return false
     end
     local kind, order = entry[ENTRY_KIND], entry[ORDER]
+    -- Formats 2 and 3 stored 'weighted' in place of 'fifo' for a weight over 1.
     local handsOver = (order == 'fifo' or order == 'weighted' or order == 'polling') and isKnown(kind)
     -- A waiter may have its hold already, if a script failed halfway through the hand-over.
     if not admits(kind) and not (handsOver and findHold(entry[TOKEN])) then
@@ -133,7 +134,7 @@ local function serve(own)
     end
     leaving[ticket], passed = true, passed + 1
     if alive then
-      publish(lockerOf(ticket), entry[ROUTE], handsOver and ticket .. ' ' .. entry[SENT_AT] or ticket)
+      publish(lockerOf(ticket), entry[ROUTE], handsOver and ticket .. ' ' .. entry[SENT] or ticket)
       if kind == 'mutex' or not handsOver and kind ~= 'shared' then
         return false
       end

@@ -14,7 +14,7 @@ if not ARGV[3] and redis.pcall('GET', KEYS[1]) == ARGV[1] then
   end
 
   local entry, time = first and redis.pcall('HGET', waiters, first), redis.pcall('TIME')
-  local deadline, sentAt, token, route = string.match(tostring(entry), '^(%d+) (%d+) fifo (%S+) mutex  ?(.*)')
+  local deadline, sent, token, route = string.match(tostring(entry), '^(%d+) (%d+) fifo (%S+) mutex  ?(.*)')
   if deadline and time[1] and first ~= ARGV[2] and (route == '' or route == 'direct') then
     local now = time[1] * 1000 + math.floor(time[2] / 1000)
     local ttl, channel = deadline - now, 'redislock:' .. string.sub(first, 1, 36)
@@ -26,7 +26,7 @@ if not ARGV[3] and redis.pcall('GET', KEYS[1]) == ARGV[1] then
         redis.call('HSET', waiters, 'redislock:since', string.format('0 %.0f %s', now, string.sub(token, 1, 36)))
         redis.call('PEXPIRE', waiters, string.format('%.0f', math.max(ttl, redis.call('PTTL', waiters))))
       end
-      redis.pcall('PUBLISH', channel, first .. ' ' .. sentAt)
+      redis.pcall('PUBLISH', channel, first .. ' ' .. sent)
       redis.call('ZREM', queue, first, ARGV[2] or first)
       redis.call('HDEL', waiters, first, ARGV[2] or first)
       return 1

@@ -2,7 +2,7 @@
 --
 -- SWEEP says when to do that next. A hash that one script can read is swept as soon as a hold
 -- may have expired. A larger one is swept in steps, with SWEEP_PAUSE ms between passes. The
--- cursor is then SWEEP's fraction, which leaves that a time in the past for earlier formats.
+-- cursor is then SWEEP's fraction, so SWEEP still reads as a time in the past, and the next step is due.
 local SWEEP_BUDGET, SWEEP_PAUSE = 160, 1000
 
 -- Set when a script stopped short to spare the server, and should be sent again.
@@ -90,7 +90,7 @@ local function sweepStep(sweepValue, cursor)
 end
 
 -- Sweeps if SWEEP's time has come, or in any case if there are at most upTo holds. A hash has none
--- if a script failed after removing the last. A script sweeps once at most.
+-- if a script failed after removing the last. A script sweeps again only after it has removed a hold.
 local swept = false
 local function sweep(upTo)
   if swept or not isHash() then

@@ -31,14 +31,12 @@ func TestHoldersAndWaitersKnowOfEachOtherOnSentinel(t *testing.T) {
 	e.Unlock(lease)
 }
 
-func TestOnlyDowngradeNeedsMoreThanTheFirstReleasesACL(t *testing.T) {
+func TestDowngradeThatTheACLRefusesLeavesTheMutexHeld(t *testing.T) {
 	t.Parallel()
-	s := testredis.Start(t, releasedACL)
+	s := testredis.Start(t, "user shop on >secret ~shop:* &redislock:* +@all -rename")
 	e := testenv.EnvWith(t, func(t testing.TB) *redis.Client {
 		return testredis.NewClient(t, &redis.Options{Addr: s.Addr, Username: "shop", Password: "secret"})
 	})
-	knowOfEachOther(e)
-
 	lease := e.Take(e.Locker().Mutex("shop:k"))
 	e.Within(0, func() { e.Only(lease.Downgrade(e.Ctx), redislock.ErrUnavailable) })
 	require.NoError(e, lease.Extend(e.Ctx, time.Minute))

@@ -153,7 +153,7 @@ func TestProxyThatHangsUpOnSubscribeIsSeldomAsked(t *testing.T) {
 	})
 }
 
-// An ACL written for the released version allows SUBSCRIBE and PUBLISH alone.
+// An ACL may allow SUBSCRIBE and PUBLISH alone.
 func TestClusterWithoutShardedChannelsStillWakesWaiters(t *testing.T) {
 	t.Parallel()
 	requireRedis7(t)

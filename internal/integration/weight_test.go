@@ -54,19 +54,7 @@ func TestWeightIsKeptByResumeAndMinHoldAndFreedByExpiry(t *testing.T) {
 	})
 }
 
-// The tests below do what the first release's scripts do to a key that they share.
-
-func TestWeightedWaiterDoesNotBelieveAMessage(t *testing.T) {
-	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
-		e.Take(e.Locker().Semaphore("k", 3))
-		waiter := e.Enqueue(e.Ctx, "k", e.Locker().Semaphore("k", 3, redislock.WithWeight(3)))
-		ticket := e.Redis.ZRange(e.Ctx, "k{k}redislock:queue", 0, 0).Val()[0]
-		try := strings.Fields(e.Redis.HGet(e.Ctx, "k{k}redislock:waiters", ticket).Val())[1]
-		require.EqualValues(e, 1, e.Redis.Publish(e.Ctx, "redislock:"+ticket[:36], ticket+" "+try).Val())
-		e.Pending(waiter)
-	})
-}
-
+// Format 1 stored a hold without its limit and weight.
 func TestLimitRisesAgainBesideAHoldThatHasNone(t *testing.T) {
 	testenv.On(t, testenv.Single, func(e *testenv.Env) {
 		l := e.Locker()

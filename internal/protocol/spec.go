@@ -49,7 +49,7 @@ const MutexKind = "mutex"
 // Any other has to ask first, and so meets every check that acquire.lua makes.
 func (s *Spec) trustsHandOver() bool {
 	switch {
-	case s.Weighted, s.PollEvery > 0: // format 1 sends these the message without giving them the lock
+	case s.PollEvery > 0: // it always learns of its hold by asking
 		return false
 	case s.NoWatchdog, s.TTL < QueueEntryTTL: // the hold is not of the length that they asked for
 		return false

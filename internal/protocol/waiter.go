@@ -48,15 +48,15 @@ func (h *hold) stopWaiting() {
 }
 
 // HandedOver tells of a message that the lock was handed to a ticket, whose entry had
-// been written by a request that left at entrySentAt.
+// been written by a request that left at entrySent.
 //
 // The hold lasts until the entry would have expired, which is no sooner than
-// QueueEntryTTL after entrySentAt, however late the message is. So the waiter can start
+// QueueEntryTTL after entrySent, however late the message is. So the waiter can start
 // without a round trip. It asks instead if little of that time is left, if it needs more
 // than the message can prove, or if a later request found it still queued: then the hold
 // that the message announces has been removed. It also asks unless the key is hot, because
 // that gives it its whole TTL before its own work can starve a renewal.
-func (c *Client) HandedOver(ticket uint64, entrySentAt Time) {
+func (c *Client) HandedOver(ticket uint64, entrySent Time) {
 	w := c.waiters[ticket]
 	if w == nil {
 		return
@@ -64,7 +64,7 @@ func (c *Client) HandedOver(ticket uint64, entrySentAt Time) {
 	h := w.hold
 	q := c.queues[h.key]
 	if !c.policy.Ordered || !h.spec.trustsHandOver() || q == nil || !q.hot || !q.knowsServer() ||
-		entrySentAt < w.confirmedAt || entrySentAt > c.now || c.now-entrySentAt > QueueEntryTTL/2 {
+		entrySent < w.confirmedAt || entrySent > c.now || c.now-entrySent > QueueEntryTTL/2 {
 		w.wake()
 		return
 	}
@@ -72,7 +72,7 @@ func (c *Client) HandedOver(ticket uint64, entrySentAt Time) {
 	n := &h.nodes[0]
 	h.provisional, n.token, n.granted, n.server = true, tokenGranted, true, q.server
 	h.mayLastFor(QueueEntryTTL)
-	h.markHeld(entrySentAt+Validity(QueueEntryTTL), c.now+min(claimDelay, h.spec.renewInterval()))
+	h.markHeld(entrySent+Validity(QueueEntryTTL), c.now+min(claimDelay, h.spec.renewInterval()))
 }
 
 // knowsServer reports whether a message about q's key must have come from q.server.

@@ -12,8 +12,8 @@ import (
 )
 
 // newLargeSemaphore stores a semaphore whose recount takes several scripts, and returns one of its
-// holders. The key counts extra weight, which may be more than its holds have, as after format 1's
-// scripts have removed some.
+// holders. The key counts extra weight, which may be more than its holds have, as after scripts that
+// failed have removed some.
 func newLargeSemaphore(t *testing.T, s *server, extra int) (*pair, *caller) {
 	const holds, limit = 400, 100_000
 	p := newPair(t, s, true)
