@@ -25,7 +25,7 @@ func Observe(l *redislock.Locker, opts ...Option) (metric.Registration, error) {
 		return nil, fmt.Errorf("%w: the Locker is nil", redislock.ErrInvalid)
 	}
 	meter, labels := c.meters.Meter(scope), metric.WithAttributes(c.labels...)
-	waiting, errWaiting := meter.Int64ObservableGauge("redislock.waiting", metric.WithDescription("Acquires waiting now."))
+	waiting, errWaiting := meter.Int64ObservableGauge("redislock.waiting", metric.WithDescription("Acquires waiting now."), metric.WithUnit("{acquire}"))
 	wait, errWait := meter.Float64ObservableGauge("redislock.wait.longest",
 		metric.WithDescription("How long the oldest waiting acquire has waited."), metric.WithUnit("s"))
 	hold, errHold := meter.Float64ObservableGauge("redislock.hold.longest",

@@ -91,12 +91,13 @@ func NewHook(opts ...Option) (redislock.Hook, error) {
 		errs = append(errs, err)
 		return h
 	}
-	counter := func(name, about string) metric.Int64Counter {
-		n, err := meter.Int64Counter(name, metric.WithDescription(about))
+	// A unit in braces says what is counted. Prometheus leaves it out of the name.
+	counter := func(name, unit, about string) metric.Int64Counter {
+		n, err := meter.Int64Counter(name, metric.WithDescription(about), metric.WithUnit(unit))
 		errs = append(errs, err)
 		return n
 	}
-	held, err := meter.Int64UpDownCounter("redislock.held", metric.WithDescription("Leases held now."))
+	held, err := meter.Int64UpDownCounter("redislock.held", metric.WithDescription("Leases held now."), metric.WithUnit("{lease}"))
 	r := &recorder{
 		labels:          c.labels,
 		keyLabel:        c.keyLabel,
@@ -104,10 +105,10 @@ func NewHook(opts ...Option) (redislock.Hook, error) {
 		wait:            seconds("redislock.wait.duration", "How long acquires took."),
 		hold:            seconds("redislock.hold.duration", "How long leases were held."),
 		held:            held,
-		refused:         counter("redislock.refused", "Acquires that failed."),
-		lost:            counter("redislock.lost", "Leases that ended before Unlock."),
-		renewalFailures: counter("redislock.renewal.failures", "Renewals that got no answer."),
-		deadlocks:       counter("redislock.deadlocks", "Waits that were found to be in a deadlock."),
+		refused:         counter("redislock.refused", "{acquire}", "Acquires that failed."),
+		lost:            counter("redislock.lost", "{lease}", "Leases that ended before Unlock."),
+		renewalFailures: counter("redislock.renewal.failures", "{renewal}", "Renewals that got no answer."),
+		deadlocks:       counter("redislock.deadlocks", "{wait}", "Waits that were found to be in a deadlock."),
 	}
 	if err = errors.Join(append(errs, err)...); err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ func collect(t *testing.T, reader metric.Reader) map[string]float64 {
 	require.NoError(t, reader.Collect(t.Context(), &data))
 	sums := map[string]float64{}
 	for _, m := range data.ScopeMetrics[0].Metrics {
+		require.Regexp(t, `^(s|\{[a-z]+\})$`, m.Unit, "any other unit would change the name of %s in Prometheus", m.Name)
 		switch series := m.Data.(type) {
 		case metricdata.Sum[int64]:
 			for _, p := range series.DataPoints {
