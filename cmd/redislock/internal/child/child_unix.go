@@ -64,11 +64,14 @@ type Child struct {
 	keyboard *keyboardWatch // nil unless WatchKeyboard has started one
 	signals  <-chan os.Signal
 	sent     []os.Signal // the endingSignals that the command was sent, the latest last
+	relay    relay
+	ended    bool
 }
 
 // Start returns a child that the caller must close.
 func Start(path string, argv, env []string, d *Deadline, signals chan os.Signal) (*Child, error) {
 	c := &Child{deadline: d, tty: openTerminal(), signals: signals, reports: make(chan guardReport)}
+	c.relay.witnessed = map[syscall.Signal]time.Time{}
 	signal.Notify(signals, unix.SIGTSTP, unix.SIGWINCH)
 	var err error
 	if c.guard, err = startGuard(env); err != nil {
@@ -111,15 +114,20 @@ func (c *Child) Supervise() error {
 		case <-c.deadline.lease.Context().Done():
 		case s := <-c.signals:
 			c.forward(s)
+		case <-c.relay.due():
+			c.signal(c.relay.next())
 		case r, guarded := <-c.reports:
 			switch {
 			case !guarded:
 				return c.guardKilled()
 			case r.Signal != 0:
 				c.forward(r.Signal)
+			case r.Witnessed != 0:
+				c.relay.drop(r.Witnessed)
 			case r.Status.Stopped():
 				c.stopped(r.Status.StopSignal())
 			default:
+				c.ended = true
 				// A slow release must not cost the processes left in the background their lives.
 				c.guard.send(order{Allow: math.MaxInt64})
 				return c.ending(r.Status, c.tty.reclaim(c.pid))
@@ -135,7 +143,8 @@ func (c *Child) checkDeadline() (time.Duration, error) {
 	return next, err
 }
 
-// guardKilled ends the group, since nobody could now learn when the command has ended.
+// guardKilled ends the group, since nobody could now learn when the command has ended. Descendants
+// outside the group survive.
 func (c *Child) guardKilled() error {
 	c.signal(unix.SIGKILL)
 	c.tty.reclaim(c.pid)
@@ -155,7 +164,11 @@ func (c *Child) ending(status unix.WaitStatus, hadTerminal bool) error {
 
 func (c *Child) forward(s os.Signal) {
 	c.note(s)
-	c.signal(s.(syscall.Signal))
+	if slices.Contains(endingSignals, s) {
+		c.relay.add(s.(syscall.Signal))
+	} else {
+		c.signal(s.(syscall.Signal))
+	}
 }
 
 func (c *Child) note(s os.Signal) {
@@ -199,6 +212,7 @@ func (c *Child) ToldToStop() error {
 
 // CutShort reports whether a request to stop is why the command has ended as it did. A
 // command that handles a signal other than TERM or INT may have taken it for something else.
+// Without WatchKeyboard, nothing tells of a Ctrl-C that a command catches while it has the terminal.
 func (c *Child) CutShort(ending error) bool {
 	request, _ := errors.AsType[exit.Signalled](c.ToldToStop())
 	death, _ := errors.AsType[exit.Signalled](ending)
@@ -248,6 +262,9 @@ func (c *Child) suspend(wholeJob bool) {
 			c.forward(s)
 		}
 	}
+	for len(c.relay.waiting) > 0 {
+		c.signal(c.relay.next())
+	}
 	if c.tty.lendable() {
 		c.tty.give(c.pid)
 	}
@@ -257,7 +274,11 @@ func (c *Child) suspend(wholeJob bool) {
 // Terminate ends all the command's processes that the guard can reach, even if the
 // command itself has ended already. It returns once they have ended, or says that some will not.
 func (c *Child) Terminate() {
-	c.guard.send(order{Allow: c.deadline.graceLeft(), Terminate: true})
+	o := order{Allow: c.deadline.graceLeft(), Terminate: true}
+	if c.ended && c.wasSent(unix.SIGTERM) {
+		o.Spare = c.relay.hadTerm // a shell has died of the TERM, say, while its program is tidying up
+	}
+	c.guard.send(o)
 	if c.keyboard != nil {
 		_ = c.keyboard.finish() // or the guard would wait for it, as one of the group
 	}

@@ -28,7 +28,7 @@ func shell() string { return cmp.Or(os.Getenv("ComSpec"), "cmd.exe") }
 func ShellCommand(line string) []string { return []string{shell(), "/s", "/c", line} }
 
 // A Child is the command, in a job object with the processes that it starts. Windows
-// kills them all if this process dies.
+// kills them all if this process dies, but for one that asks to break away from the job.
 type Child struct {
 	process  *os.Process
 	job      windows.Handle
@@ -41,9 +41,11 @@ type Child struct {
 // Start returns a child that the caller must close.
 func Start(path string, argv, env []string, d *Deadline, signals chan os.Signal) (*Child, error) {
 	attr := &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}}
+	// It runs only once it is in the job, or a process that it started at once would not be.
+	attr.Sys = &syscall.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED}
 	if len(argv) == 4 && strings.Join(argv[:3], " ") == shell()+" /s /c" {
 		// Unlike other programs, cmd.exe takes its line as it is between two quotes.
-		attr.Sys = &syscall.SysProcAttr{CmdLine: syscall.EscapeArg(path) + ` /s /c "` + argv[3] + `"`}
+		attr.Sys.CmdLine = syscall.EscapeArg(path) + ` /s /c "` + argv[3] + `"`
 	}
 	process, err := os.StartProcess(path, argv, attr)
 	if err != nil {
@@ -53,6 +55,10 @@ func Start(path string, argv, env []string, d *Deadline, signals chan os.Signal)
 	if err := c.confine(); err != nil {
 		display.Sayf("if redislock is killed, the command's processes may outlive it: %v", err)
 	}
+	if err := resume(uint32(process.Pid)); err != nil {
+		_ = process.Kill()
+		return nil, err
+	}
 	go func() {
 		defer close(c.ended)
 		var state *os.ProcessState
@@ -61,6 +67,30 @@ func Start(path string, argv, env []string, d *Deadline, signals chan os.Signal)
 		}
 	}()
 	return c, nil
+}
+
+// resume starts the one thread of a process that was created suspended. It has to search for the
+// thread, because os.StartProcess closes its handle.
+func resume(pid uint32) error {
+	threads, err := windows.CreateToolhelp32Snapshot(windows.TH32CS_SNAPTHREAD, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = windows.CloseHandle(threads) }()
+	entry := windows.ThreadEntry32{Size: uint32(unsafe.Sizeof(windows.ThreadEntry32{}))}
+	for err = windows.Thread32First(threads, &entry); err == nil && entry.OwnerProcessID != pid; {
+		err = windows.Thread32Next(threads, &entry)
+	}
+	if err != nil {
+		return err
+	}
+	thread, err := windows.OpenThread(windows.THREAD_SUSPEND_RESUME, false, entry.ThreadID)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = windows.CloseHandle(thread) }()
+	_, err = windows.ResumeThread(thread)
+	return err
 }
 
 func (c *Child) confine() (err error) {
@@ -107,7 +137,7 @@ func (c *Child) Terminate() {
 	<-c.ended
 }
 
-// Close has nothing to do: supervise has let go of the background processes.
+// Close has nothing to do: Supervise has let go of the background processes.
 func (*Child) Close() {}
 
 // WatchKeyboard has nothing to do: this process gets the same Ctrl-C as the command.

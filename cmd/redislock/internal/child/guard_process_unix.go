@@ -50,14 +50,15 @@ func inheritedPipe(number string) *os.File {
 	return os.NewFile(uintptr(fd), "pipe")
 }
 
-// A guardProcess is the guard as it sees itself. It starts nothing but the command,
-// so all its descendants are the command's.
+// A guardProcess is the guard as it sees itself. It starts nothing but the command and
+// the witness, which ends with the command. So all its other descendants are the command's.
 type guardProcess struct {
 	orders *gob.Decoder
 
 	mu      sync.Mutex // guards reports
 	reports *gob.Encoder
 
+	witness      *witness
 	pid          int           // the command's, and its group's
 	groupEnded   bool          // so its number may now be another's
 	commandEnded chan struct{} // reap closes these two
@@ -74,14 +75,19 @@ func (g *guardProcess) serve() {
 		return
 	}
 	expiry := time.NewTimer(start.Allow)
+	// First, so that a signal to all, in order of age, reaches it before it ends the command.
+	g.witness = startWitness()
 	process, err := startCommand(start)
 	if err != nil {
+		g.witness.listen(func(syscall.Signal) {})
+		g.witness.finish()
 		errno, _ := errors.AsType[syscall.Errno](err)
 		_ = g.reports.Encode(startReport{Errno: errno})
 		return
 	}
 	g.pid = process.Pid
 	_ = g.reports.Encode(startReport{PID: g.pid})
+	g.witness.listen(func(s syscall.Signal) { g.report(guardReport{Witnessed: s}) })
 	go g.reap()
 	go func() {
 		for s := range signals { // a script's kill $PPID is meant for redislock
@@ -134,12 +140,14 @@ func (g *guardProcess) reap() {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return
-		case pid == command:
+		case pid != command:
+		case status.Stopped():
 			g.report(guardReport{Status: status})
-			if !status.Stopped() {
-				command = 0 // an orphan may get its pid
-				close(g.commandEnded)
-			}
+		default:
+			g.witness.finish()
+			g.report(guardReport{Status: status})
+			command = 0 // an orphan may get its pid
+			close(g.commandEnded)
 		}
 	}
 }
@@ -172,7 +180,7 @@ func (g *guardProcess) obey(expiry *time.Timer) {
 			}
 			expiry.Reset(o.Allow)
 			if o.Terminate {
-				g.signalAll(unix.SIGTERM, unix.SIGCONT)
+				g.terminate(o.Spare)
 				look = time.Tick(lookForSurvivorsEvery)
 			}
 		}
@@ -195,18 +203,22 @@ func (g *guardProcess) kill() bool {
 func (g *guardProcess) killRepeatedly() {
 	for began := time.Now(); !g.allEnded() && time.Since(began) < killLimit; time.Sleep(lookForSurvivorsEvery) {
 		g.signalGroup(unix.SIGKILL) // at once: finding the rest takes a moment
-		g.signalAll(unix.SIGKILL)
+		descendantsOutside(g.pid).signal(unix.SIGKILL)
 	}
 }
 
-// signalAll sends each signal once to the command's group and to the descendants outside it.
-// It finds those first, to spare what a handler of the signal starts in order to clean up.
-func (g *guardProcess) signalAll(signals ...syscall.Signal) {
+// terminate sends one TERM to the command's group and to the descendants outside it. It finds
+// those first, to spare what a handler of the signal starts in order to clean up.
+func (g *guardProcess) terminate(spare audience) {
 	others := descendantsOutside(g.pid)
-	for _, s := range signals {
-		g.signalGroup(s)
-		others.signal(s)
+	if spare == nobody {
+		g.signalGroup(unix.SIGTERM)
 	}
+	if spare != everybody {
+		others.signal(unix.SIGTERM)
+	}
+	g.signalGroup(unix.SIGCONT)
+	others.signal(unix.SIGCONT)
 }
 
 func (g *guardProcess) signalGroup(s syscall.Signal) {

@@ -17,7 +17,7 @@ import (
 
 // guardRole is the argv[0] with which this program starts itself as the guard. It lacks
 // "redislock" so that the guard survives a pkill of that. For the same reason, the
-// command's arguments reach the guard by a pipe.
+// command's arguments reach the guard by a pipe. On Linux, plain ps and top show it as "exe".
 const guardRole = "lock-guard"
 
 // A guard is a second process, which starts the command and ends it with all its
@@ -51,13 +51,15 @@ type startReport struct {
 // An order says how much longer the command may run before it is killed.
 type order struct {
 	Allow     time.Duration
-	Terminate bool // send TERM now, and exit once the command's processes have ended
+	Terminate bool     // send TERM now, and exit once the command's processes have ended
+	Spare     audience // but not to these, which have had one
 }
 
-// A guardReport tells of a signal that the guard got, or else of the command's new status.
+// A guardReport tells of a signal that the guard or the witness got, or else of the command's new status.
 type guardReport struct {
-	Signal syscall.Signal
-	Status unix.WaitStatus
+	Signal    syscall.Signal
+	Witnessed syscall.Signal
+	Status    unix.WaitStatus
 
 	// Survivors comes after the command's end, if the guard has given up on other processes.
 	Survivors bool

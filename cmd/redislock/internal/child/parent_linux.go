@@ -11,6 +11,7 @@ import (
 func init() { runtime.LockOSThread() }
 
 // dieWithParent covers the command alone, for when the guard is killed together with redislock.
+// The processes that the command started then survive.
 func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
 
 // ownExecutable is right even if an upgrade has replaced the file during a long wait.

@@ -89,7 +89,7 @@ func InterruptShell(s exit.Signalled) {
 
 // StdoutWasClosed reports whether this process was started as by >&-. Writes succeed all
 // the same, because Go's runtime opens /dev/null in its place. It does so for reading
-// and writing, unlike a shell's >/dev/null.
+// and writing, unlike a shell's >/dev/null. Python's subprocess.DEVNULL does too, and so passes for closed.
 func StdoutWasClosed() bool {
 	stdout, _ := os.Stdout.Stat() // SameFile is false if either fails
 	null, _ := os.Stat(os.DevNull)
