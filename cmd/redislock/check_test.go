@@ -3,10 +3,15 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"net"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock/internal/testkit/testredis"
@@ -25,7 +30,7 @@ func TestCheckPassesASoundServerAndChangesNothing(t *testing.T) {
 	before := state()
 	r := at(server, "redis://"+s.Addr).do(t, "check")
 	require.Zero(t, r.code)
-	require.Regexp(t, `^`+s.Addr+`\n(  ok .*\n){5}$`, r.stdout)
+	require.Regexp(t, `^`+s.Addr+`\n(  ok .*\n){6}$`, r.stdout)
 	require.Equal(t, before, state())
 	require.Zero(t, client.DBSize(t.Context()).Val())
 }
@@ -124,7 +129,7 @@ func TestCheckNamesTheRightsThatGoRedisWantsOnACluster(t *testing.T) {
 func TestCheckAsARestrictedUser(t *testing.T) {
 	t.Parallel()
 	const rights = "+subscribe +publish +ping +wait +evalsha +eval +time +get +set +del +exists +type +pttl +pexpire +strlen" +
-		" +hget +hset +hdel +hlen +hgetall +hvals +zadd +zrem +zrange +zscore"
+		" +hget +hset +hdel +hlen +hgetall +hscan +zcard +zadd +zrem +zrange +zscore"
 	s := testredis.Start(t,
 		"user least on >pw ~order:* resetchannels &redislock:* "+rights,
 		"user less on >pw ~* resetchannels "+rights+" -time -hset -eval")
@@ -132,9 +137,8 @@ func TestCheckAsARestrictedUser(t *testing.T) {
 	e.exercise(t, "order:1")
 
 	r := e.do(t, "check", "order:")
-	require.Zero(t, r.code)
-	require.Regexp(t, `^\S+\n(  unknown .*not allowed to look.*\n){3}(  ok .*\n){2}$`, r.stdout)
-	require.Contains(t, r.stdout, "optional ones: scan getrange hscan zcard rename watch multi exec\n")
+	require.Regexp(t, `^\S+\n  warning +restarts .*\n(  unknown .*not allowed to look.*\n){3}(  ok .*\n){2}$`, r.stdout)
+	require.Contains(t, r.stdout, "optional ones: scan getrange rename watch multi exec\n")
 	require.Regexp(t, `unknown +keys .*check PREFIX`, e.do(t, "check").stdout)
 	require.Regexp(t, `warning +keys .*"user:"`, e.do(t, "check", "user:").stdout)
 
@@ -159,10 +163,12 @@ func TestCheckNamesWhatATransactionLacks(t *testing.T) {
 
 func TestCheckTryPassesASoundServerAndLeavesNoKey(t *testing.T) {
 	t.Parallel()
-	s := testredis.Start(t, "appendonly yes", "user app on >pw ~order:* resetchannels &redislock:* +@all")
-	testredis.StartReplica(t, s, s.Addr)
+	const user = "user app on >pw ~order:* resetchannels &redislock:* +@all"
+	s := testredis.Start(t, "appendonly yes", user)
+	testredis.Start(t, user, fmt.Sprint("replicaof 127.0.0.1 ", s.Port))
+	testredis.AwaitReplica(t, s.Client(t), "k")
 	r := at(server, "redis://app:pw@"+s.Addr).do(t, "check", "--try", "order:")
-	require.Regexp(t, `^`+s.Addr+`\n(  ok .*\n){12}$`, r.stdout)
+	require.Regexp(t, `^`+s.Addr+`\n(  ok .*\n){13}$`, r.stdout)
 	require.Zero(t, r.code)
 	require.Empty(t, s.Client(t).Keys(t.Context(), "*").Val())
 }
@@ -199,8 +205,58 @@ func TestTryBehindTwemproxy(t *testing.T) {
 	t.Parallel()
 	url := "redis://" + testredis.StartTwemproxy(t, testredis.Start(t)).Addr
 	const options = "?protocol=2&disable_identity=true"
-	require.Contains(t, at(server, url).do(t, "check").stdout, options)
+	without := at(server, url).start(t, "check")
 	r := at(server, url+options).do(t, "check", "--try")
 	require.Regexp(t, `ok +take .*\n(  ok .*\n){4} +warning +wake-up .*\n +warning +wait `, r.stdout)
+	require.Equal(t, 1, r.code)
+	require.Contains(t, without.finish(t).stdout, options)
+}
+
+// Failure case check-select.
+func TestCheckNamesWhatKeepsAConnectionFromStarting(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t, "user app on >pw ~* &* +@all -select", "user quiet on >pw ~* &* +@all -ping -time -hvals")
+	for url, want := range map[string]string{
+		"redis://app:pw@ADDR/1": `^\S+\n +error +connection .*'select'.*\n$`,
+		"redis://ADDR/99":       `^\S+\n +error +connection .*DB index is out of range\n$`,
+		"redis://quiet:pw@ADDR": `warning +commands .*denied: time\n`,
+	} {
+		assert.Regexp(t, want, at(server, strings.ReplaceAll(url, "ADDR", s.Addr)).do(t, "check").stdout)
+	}
+}
+
+// Failure case clocks-differ. The replica gives the address of a stand-in whose clock is wrong.
+func TestCheckComparesClocks(t *testing.T) {
+	t.Parallel()
+	primary := testredis.Start(t, "appendonly yes")
+	replica := testredis.StartReplica(t, primary, primary.Addr).Client(t)
+	e, client := at(server, "redis://"+primary.Addr), primary.Client(t)
+	require.Regexp(t, `ok +clocks +those of 2 servers agree`, e.do(t, "check").stdout)
+
+	ahead := miniredis.RunT(t)
+	ahead.SetTime(time.Now().Add(time.Hour))
+	require.NoError(t, replica.ConfigSet(t.Context(), "replica-announce-port", ahead.Port()).Err())
+	require.NoError(t, client.ClientKillByFilter(t.Context(), "type", "replica").Err())
+	until(t, func() bool {
+		return strings.Contains(client.Info(t.Context(), "replication").Val(), "port="+ahead.Port())
+	})
+	r := e.do(t, "check")
+	require.Regexp(t, `warning +clocks +`+ahead.Addr()+` is 59m\S+ ahead of `+primary.Addr, r.stdout)
+	require.Equal(t, 1, r.code)
+
+	lone := []string{"redis://" + testredis.Start(t).Addr, "redis://" + testredis.Start(t).Addr, "redis://" + ahead.Addr()}
+	require.Regexp(t, `warning +clocks +`+ahead.Addr()+` is 59m`, at(redlock, lone...).do(t, "check").stdout)
+
+	ahead.SetError("NOPERM no right to TIME")
+	r = e.do(t, "check")
+	require.Regexp(t, `unknown +clocks .*`+ahead.Addr()+`.*NOPERM`, r.stdout)
+	require.Zero(t, r.code)
+}
+
+func TestCheckWarnsWithoutTheRightToInfo(t *testing.T) {
+	t.Parallel()
+	e, _ := oneServer(t, "user default on nopass ~* &* +@all -info")
+	r := e.do(t, "check")
+	require.Regexp(t, `warning +restarts .*\+info`, r.stdout)
 	require.Equal(t, 1, r.code)
 }

@@ -67,19 +67,20 @@ func TestRedlock(t *testing.T) {
 	t.Parallel()
 	a, b := testredis.Start(t), testredis.Start(t)
 	urls := []string{"redis://" + a.Addr, "redis://" + b.Addr, "redis://" + nowhere(t)}
+	// Each of these gives the missing servers 10 s.
+	checking := env{}.start(t, "check", "--topology", "redlock", "--url", urls[0], "--url", urls[1], "--url", urls[2])
+	minority := at(redlock, urls[0], "redis://"+nowhere(t), urls[2]).start(t, "run", "other", "true")
+
 	at(redlock, urls...).exercise(t, "k")
 	at(redlock, urls...).requireListed(t, "kept")
-
-	r := env{}.do(t, "check", "--topology", "redlock", "--url", urls[0], "--url", urls[1], "--url", urls[2])
-	require.Equal(t, 69, r.code)
-	require.Equal(t, 2, strings.Count(r.stdout, "a Redlock needs none"), r.stdout)
-	require.Regexp(t, `error +connection .*refused`, r.stdout)
-
 	alias, _ := a.Proxy(t)
 	require.Contains(t, at(redlock, urls[0], urls[1], "redis://"+alias).do(t, "check").stdout, "two votes")
 
-	b.Kill()
-	at(redlock, urls...).do(t, "run", "other", "true").requireFailure(t, 69, "no majority")
+	r := checking.finish(t)
+	require.Equal(t, 69, r.code)
+	require.Equal(t, 2, strings.Count(r.stdout, "a Redlock needs none"), r.stdout)
+	require.Regexp(t, `error +connection .*refused`, r.stdout)
+	minority.finish(t).requireFailure(t, 69, "no majority")
 }
 
 func TestFlagsOverrideTheEnvironmentAndSpaceIsIgnored(t *testing.T) {
@@ -183,7 +184,7 @@ func TestMutualTLS(t *testing.T) {
 	e := at(server, "rediss://"+s.Addr)
 	require.Equal(t, result{stdout: "ran\n"}, e.do(t, "run", "--cacert", s.CAFile, "--cert", s.CertFile, "--key", s.KeyFile, "k", "echo", "ran"))
 	e.do(t, "status", "k").requireFailure(t, 69, "certificate")
-	e.do(t, "status", "--cacert", s.CAFile, "k").requireFailure(t, 69, "Redis unavailable")
+	anonymous, plain := e.start(t, "status", "--cacert", s.CAFile, "k"), at(server, "redis://"+s.Addr).start(t, "check")
 
 	e = append(e, "REDISLOCK_CACERT="+s.CAFile, "REDISLOCK_CERT="+s.CertFile, "REDISLOCK_CERT_KEY="+s.KeyFile+"\n")
 	e.exercise(t, "k")
@@ -197,7 +198,8 @@ func TestMutualTLS(t *testing.T) {
 	} {
 		e.do(t, strings.Fields("status k "+args)...).requireFailure(t, 64, message)
 	}
-	require.Regexp(t, `error +connection .*rediss://`, at(server, "redis://"+s.Addr).do(t, "check").stdout)
+	anonymous.finish(t).requireFailure(t, 69, "Redis unavailable")
+	require.Regexp(t, `error +connection .*rediss://`, plain.finish(t).stdout)
 }
 
 func TestPrefixIsOnlyInRedis(t *testing.T) {
@@ -219,7 +221,7 @@ func TestReplicasMustHaveTheLock(t *testing.T) {
 	testredis.StartReplica(t, s, s.Addr)
 	e := append(at(server, "redis://"+s.Addr), "REDISLOCK_REPLICAS=2")
 	require.Equal(t, result{}, e.do(t, "run", "--replicas", "1", "k", "true"))
-	e.do(t, "run", "k", "echo", "ran").requireFailure(t, 69, "replica")
+	e.do(t, "run", "-n", "k", "echo", "ran").requireFailure(t, 69, "replica")
 	require.Regexp(t, `(?s)warning +replicas +1 connected.*failed +take`, e.do(t, "check", "--try").stdout)
 }
 
@@ -237,4 +239,12 @@ func TestRestartGuardKeepsNewServersOut(t *testing.T) {
 	e.do(t, "run", "--restart-guard", "5", "k", "true").requireFailure(t, 64, "RestartGuard")
 	require.Equal(t, result{stdout: "k: free\n"}, e.do(t, "status", "--restart-guard", "5", "k"))
 	require.Equal(t, result{stdout: "ran\n"}, e.do(t, "run", "--restart-guard", "0", "k", "echo", "ran"))
+}
+
+// Failure case guard-on-one-server.
+func TestRestartGuardWorksOnOneServer(t *testing.T) {
+	t.Parallel()
+	e, _ := oneServer(t)
+	e.do(t, "run", "-n", "--restart-guard", "1h", "k", "echo", "ran").requireFailure(t, 69, "has been up for less")
+	e.lock(t, "--restart-guard", "3", "--ttl", "3", "k") // a wait outlasts the guard
 }

@@ -36,7 +36,7 @@ const hold = "echo ready; cat >/dev/null"
 var binary string
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // the slow tests only wait; the command line overrides this
+	_ = flag.Set("test.parallel", "16") // the slow tests only wait; the command line overrides this
 	if signal.Ignored(os.Interrupt) {
 		// The tests run in the background. Children inherit that, but not a handler.
 		signal.Notify(make(chan os.Signal, 1), os.Interrupt)

@@ -215,3 +215,16 @@ func TestPermitsLimitHowManyRun(t *testing.T) {
 	require.Equal(t, result{stdout: "ran\n"}, next.finish(t))
 	require.Zero(t, light.finish(t).code)
 }
+
+func TestPermitsGiveEachCommandASlot(t *testing.T) {
+	t.Parallel()
+	e, _ := oneServer(t)
+	e = append(e, "REDISLOCK_SLOT=stale")
+	const show = `echo "${REDISLOCK_SLOT-none}"; `
+	first, second := e.holding(t, show+hold, "--permits", "4", "k"), e.holding(t, show+hold, "--permits", "4", "k")
+	require.Equal(t, result{stdout: "none\n"}, e.do(t, "run", "--permits", "4", "--weight", "2", "k", "-c", show))
+	require.Equal(t, result{stdout: "none\n"}, e.do(t, "run", "mutex", "-c", show))
+	require.Equal(t, result{stdout: "0\nready\n"}, first.finish(t))
+	require.Equal(t, result{stdout: "0\n"}, e.do(t, "run", "--permits", "4", "k", "-c", show))
+	require.Equal(t, result{stdout: "1\nready\n"}, second.finish(t))
+}

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -38,7 +36,9 @@ type finding struct {
 // A report is what check found on one primary.
 type report struct {
 	name     string
-	runID    string // tells servers apart, if known
+	runID    string   // tells servers apart, if known
+	replicas []string // their addresses
+	clocks   []clock  // its own and its replicas'
 	findings []finding
 }
 
@@ -54,7 +54,7 @@ func Run(d *connect.Deployment, prefix string, try bool) error {
 
 // survey examines all primaries at once, so that a silent one delays no other.
 func survey(d *connect.Deployment, prefix string, try bool) []*report {
-	ctx, cancel := context.WithTimeout(context.Background(), connect.Limit)
+	first, cancel := context.WithTimeout(context.Background(), connect.Limit) // for first answers
 	defer cancel()
 	var (
 		wg      sync.WaitGroup
@@ -71,7 +71,10 @@ func survey(d *connect.Deployment, prefix string, try bool) []*report {
 	}
 	examine := func(e connect.Endpoint, name string, node *redis.Client) {
 		r := &report{name: name}
-		err := r.examine(ctx, node, d.Target, prefix)
+		err := greet(first, node)
+		if err == nil {
+			err = r.examine(e, node, d.Target, prefix)
+		}
 		if err != nil {
 			err = e.Explain(node, err)
 		} else if try {
@@ -84,10 +87,16 @@ func survey(d *connect.Deployment, prefix string, try bool) []*report {
 		case *redis.Client:
 			wg.Go(func() { examine(e, e.Name, client) })
 		case *redis.ClusterClient:
-			if err := client.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-				examine(e, node.Options().Addr, node)
-				return nil
-			}); err != nil {
+			err := connect.Await(first, func(ctx context.Context) error {
+				return client.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
+			})
+			if err == nil {
+				err = client.ForEachMaster(first, func(_ context.Context, node *redis.Client) error {
+					examine(e, node.Options().Addr, node)
+					return nil
+				})
+			}
+			if err != nil {
 				record(&report{name: e.Name}, e.Explain(nil, err))
 			} else if len(reports) == 0 {
 				record(&report{name: e.Name}, errors.New("no node of the Cluster has slots"))
@@ -102,96 +111,36 @@ func survey(d *connect.Deployment, prefix string, try bool) []*report {
 			r.addf(warning, "topology", "this is the same server as %s, so it has two votes", reports[j].name)
 		}
 	}
+	compareClocks(reports)
 	return reports
 }
 
-// examine writes nothing. It returns an error only for a server it cannot use.
-func (r *report) examine(ctx context.Context, node *redis.Client, t connect.Target, prefix string) error {
-	// Once PING is answered, a hang-up is a proxy's way to refuse one command.
-	if err := node.Ping(ctx).Err(); !answered(err) {
+// greet waits for a server to be ready, and returns an error if no command can be sent to it.
+// After that, a hang-up is a proxy's way to refuse one command.
+func greet(ctx context.Context, node *redis.Client) error {
+	err := connect.Await(ctx, func(ctx context.Context) error { return node.Ping(ctx).Err() })
+	if err == nil || connect.NotReady(err) || !answered(err) {
 		return err
 	}
+	// If the server refuses what go-redis begins a connection with, such as SELECT, every command gets that reply.
+	if other := node.Time(ctx).Err(); other != nil && other.Error() == err.Error() {
+		return err
+	}
+	return nil
+}
+
+// examine writes nothing. It returns an error only for a server it cannot use.
+func (r *report) examine(e connect.Endpoint, node *redis.Client, t connect.Target, prefix string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), connect.Limit)
+	defer cancel()
 	if err := r.settings(ctx, node, t); err != nil {
 		return err
 	}
+	r.readClocks(ctx, e, node)
 	if t.Topology == connect.Cluster {
 		r.clusterRights(ctx, node)
 	}
 	return r.rights(ctx, node, prefix)
-}
-
-// settings judges what INFO says. It returns an error only for a server it cannot use.
-func (r *report) settings(ctx context.Context, node *redis.Client, t connect.Target) error {
-	info := node.InfoMap(ctx)
-	why := "INFO does not say"
-	if err := info.Err(); forbidden(err) || connect.HungUp(err) {
-		why = "not allowed to look: INFO is denied"
-	} else if err != nil {
-		return err
-	}
-	r.runID = info.Item("Server", "run_id")
-	if info.Item("Cluster", "cluster_enabled") == "1" && t.Topology != connect.Cluster {
-		r.addf(warning, "topology", "this is a Cluster node; use --topology cluster")
-	}
-	if info.Item("Sentinel", "sentinel_masters") != "" {
-		r.addf(warning, "topology", "this is a Sentinel; use --topology sentinel")
-	}
-
-	switch policy := info.Item("Memory", "maxmemory_policy"); policy {
-	case "":
-		r.addf(unknown, "eviction", "%s", why)
-	case "noeviction":
-		r.addf(good, "eviction", "maxmemory-policy is noeviction")
-	default:
-		r.addf(warning, "eviction", "maxmemory-policy is %s, so a full server drops held locks; use noeviction", policy)
-	}
-
-	switch info.Item("Persistence", "aof_enabled") {
-	case "":
-		r.addf(unknown, "persistence", "%s", why)
-	case "1":
-		r.addf(good, "persistence", "appendonly is on")
-	default:
-		r.addf(warning, "persistence", "appendonly is off, so a restart can drop held locks")
-	}
-
-	replicas := info.Item("Replication", "connected_slaves")
-	isReplica := info.Item("Replication", "role") == "slave"
-	connected, err := strconv.Atoi(replicas)
-	switch {
-	case isReplica:
-		r.addf(warning, "replicas", "this server is a replica; locks need the primary")
-	case err == nil && connected < t.Replicas:
-		r.addf(warning, "replicas", "%d connected, so nobody can lock with --replicas %d", connected, t.Replicas)
-	case t.Topology == connect.Redlock:
-		r.addf(good, "replicas", "a Redlock needs none")
-	case replicas == "":
-		r.addf(unknown, "replicas", "%s", why)
-	case replicas == "0":
-		r.addf(warning, "replicas", "none, so nobody can lock while this server is down")
-	default:
-		r.addf(good, "replicas", "%s connected; a failover to one that lags can still drop a lock", replicas)
-	}
-
-	// Only a replica's INFO has the setting, but a failover can make any primary a replica.
-	const readOnly = "replica-read-only"
-	switch setting := cmp.Or(info.Item("Replication", "slave_read_only"), node.ConfigGet(ctx, readOnly).Val()[readOnly]); {
-	case setting == "" && (isReplica || connected > 0):
-		r.addf(unknown, "replicas", "cannot tell whether %s is yes, which needs CONFIG GET", readOnly)
-	case setting == "0" || setting == "no":
-		r.addf(warning, "replicas", "%s is no, so as a replica this server grants locks that its primary grants too; use yes", readOnly)
-	}
-
-	switch up, err := strconv.Atoi(info.Item("Server", "uptime_in_seconds")); {
-	case t.RestartGuard == 0:
-	case err != nil:
-		r.addf(warning, "restart", "--restart-guard needs the server's uptime; %s", why)
-	case time.Duration(up)*time.Second < t.RestartGuard:
-		r.addf(warning, "restart", "up for %d s, which is under --restart-guard, so it grants no lock yet", up)
-	default:
-		r.addf(good, "restart", "up for longer than --restart-guard")
-	}
-	return nil
 }
 
 // printReports returns the status that the worst finding calls for.

@@ -33,11 +33,12 @@ func lockCommands(key string) [][]any {
 		{"hdel", key, ""},
 		{"hlen", key},
 		{"hgetall", key},
-		{"hvals", key},
+		{"hscan", key, 0},
 		{"zadd", key, "xx", 0, ""},
 		{"zrem", key, ""},
 		{"zrange", key, 0, 0},
 		{"zscore", key, ""},
+		{"zcard", key},
 	}
 }
 
@@ -46,9 +47,7 @@ func optionalCommands(key string) [][]any {
 	return [][]any{
 		{"scan", 0, "count", 1}, // for List
 		{"getrange", key, 0, 0}, // makes List quick
-		{"hscan", key, 0},       // these two keep large hashes and queues cheap
-		{"zcard", key},
-		{"rename", key, key}, // for Downgrade
+		{"rename", key, key},    // for Downgrade
 	}
 }
 

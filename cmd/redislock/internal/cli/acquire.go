@@ -81,10 +81,23 @@ func cancelOn(cancel context.CancelCauseFunc, watch func(context.Context) error)
 	})
 }
 
-// acquire tries once before it waits. A wait rides out a long outage, which is right
-// for a failover but not for a wrong address.
+// reach waits for Redis, unless lock has a bad argument.
+func (a *acquirer) reach(ctx context.Context, lock *redislock.Lock) error {
+	if err := badArgument(func(ctx context.Context) error {
+		_, err := lock.TryLock(ctx)
+		return err
+	}); err != nil {
+		return err
+	}
+	return a.locker.Reach(ctx, a.key)
+}
+
+// acquire tries once before it waits, to learn whether there is a wait to tell of.
 func (a *acquirer) acquire(ctx context.Context, opts ...redislock.Option) (*redislock.Lease, error) {
 	lock := a.lock(opts)
+	if err := a.reach(ctx, lock); err != nil {
+		return nil, err
+	}
 	first, giveUp := context.WithCancel(ctx)
 	limit := time.AfterFunc(connect.Limit, giveUp)
 	lease, err := lock.TryLock(first)
@@ -94,10 +107,17 @@ func (a *acquirer) acquire(ctx context.Context, opts ...redislock.Option) (*redi
 		}
 		return nil, connect.NoAnswer(a.key)
 	}
-	if !errors.Is(err, redislock.ErrLocked) || a.wait == 0 {
+	switch {
+	case a.wait == 0:
+		return lease, err
+	case errors.Is(err, redislock.ErrLocked):
+		if err := a.beforeWaiting(ctx); err != nil {
+			return nil, err
+		}
+	case errors.Is(err, redislock.ErrUnavailable): // a wait outlasts a failover or --restart-guard, and ends at once on a denial
+	default:
 		return lease, err
 	}
-	a.sayWaiting(ctx)
 	return lock.Lock(ctx, a.wait-time.Since(a.began))
 }
 
@@ -122,10 +142,15 @@ func (a *acquirer) sayAcquired() {
 	}
 }
 
-func (a *acquirer) sayWaiting(ctx context.Context) {
+// beforeWaiting refuses a wait that could never end, and may tell of any other.
+func (a *acquirer) beforeWaiting(ctx context.Context) error {
+	if a.waitsForItself(ctx) {
+		return exit.Usagef("%q is held by the redislock run that this is inside, so it would wait for itself", a.key)
+	}
 	if a.talkative() {
 		display.Sayf("waiting for %q, which is %s", a.key, whoHolds(ctx, a.locker, a.key))
 	}
+	return nil
 }
 
 // whoHolds describes a lock that was just refused. It is only for a notice, so it

@@ -32,8 +32,8 @@ func newFlags(name, synopsis string) *flags {
 		"the deployment's `KIND`: server, sentinel, cluster or redlock\n(default $REDISLOCK_TOPOLOGY, or server)")
 	f.StringVar(&f.target.Prefix, "prefix", "", "keys are stored under this `TEXT`")
 	f.IntVar(&f.target.Replicas, "replicas", 0, "a lock counts only once `N` replicas have it")
-	f.Var((*seconds)(&f.target.RestartGuard), "restart-guard", "a server of a Redlock that has been up for less grants nothing")
-	f.StringVar(&f.target.TLS.CACert, "cacert", "", "trust the authorities in this PEM `FILE`, and no others")
+	f.Var((*seconds)(&f.target.RestartGuard), "restart-guard", "a server that has been up for less than this grants nothing")
+	f.StringVar(&f.target.TLS.CACert, "cacert", "", "trust the authorities in this PEM `FILE`, and no others; this and\nthe next two need a rediss:// URL")
 	f.StringVar(&f.target.TLS.Cert, "cert", "", "the client's certificate, as a PEM `FILE`")
 	f.StringVar(&f.target.TLS.Key, "key", "", "that certificate's private key, as a PEM `FILE`")
 	f.defaultFrom("prefix", "REDISLOCK_PREFIX")
@@ -79,6 +79,9 @@ func (f *flags) parse(args []string) error {
 		return exit.Usagef("%s", display.WithoutURLs(err.Error()))
 	} else if err != nil {
 		return err
+	}
+	if f.Changed("topology") && f.target.Topology == "" {
+		return exit.Usagef("--topology is empty")
 	}
 	for name, variable := range f.variables {
 		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed(name) {

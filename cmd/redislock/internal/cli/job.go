@@ -33,9 +33,9 @@ func parseJob(args []string) (*job, error) {
 	f.Var((*seconds)(&j.keep), "once", "skip the command if it has succeeded for KEY, and remember\na success for this long")
 	f.Var((*seconds)(&ttl), "ttl", "how long the lock outlives a holder that has crashed")
 	f.Var((*seconds)(&killAfter), "kill-after", "the time between TERM and KILL for a command that must be\nended; at most a third of the TTL is used")
-	f.Var((*seconds)(&j.minHold), "min-hold", "keep the lock this long, even if the command ends sooner")
-	f.Var((*seconds)(&j.maxHold), "max-hold", "end the command after this long, release, and exit with 124")
-	line := f.StringP("command", "c", "", "have $SHELL run this `LINE`")
+	f.Var((*seconds)(&j.minHold), "min-hold", "keep the lock this long, even if the command ends sooner or\nfails; redislock exits without waiting for that")
+	f.Var((*seconds)(&j.maxHold), "max-hold", "end the command after this long, not counting the wait, and\nexit with 124")
+	line := f.StringP("command", "c", "", "have $SHELL run this `LINE`, or else /bin/sh; on Windows, %ComSpec%")
 	f.BoolP("close", "o", false, "does nothing: the command never inherits the lock")
 	version := f.BoolP("version", "V", false, "print the version")
 

@@ -4,14 +4,11 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"text/tabwriter"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/redislock/redislock"
 	"github.com/redislock/redislock/cmd/redislock/internal/display"
@@ -20,7 +17,7 @@ import (
 // List succeeds even if it finds no lock. On an error it shows what it found before.
 func List(args []string) error {
 	f := newFlags("list", "[flags] [PREFIX]")
-	asJSON := f.Bool("json", false, "print a line of JSON for each lock as it is found")
+	asJSON := f.Bool("json", false, "print a line of JSON for each lock as it is found, unsorted")
 	heldOnly := f.Bool("held", false, "leave out finished jobs, which --once or --min-hold keeps")
 	prefix, err := f.parsePrefix(args)
 	if err != nil {
@@ -33,7 +30,7 @@ func List(args []string) error {
 	defer d.Finish()
 
 	// A scan may rightly take long, so it has no limit. The first answer does.
-	if _, err := d.Status(context.Background(), cmp.Or(prefix, "*")); errors.Is(err, redislock.ErrUnavailable) && !redis.IsPermissionError(err) {
+	if err := d.Reach(context.Background(), cmp.Or(prefix, "*")); err != nil {
 		return err
 	}
 

@@ -18,7 +18,7 @@ func Lock(args []string) error {
 		r   request
 		ttl time.Duration
 	)
-	f := newFlags("lock", "--ttl TIME [flags] KEY\n\nIt prints a token, for extend and unlock.")
+	f := newFlags("lock", "--ttl TIME [flags] KEY\n\nIt prints a token, for extend and unlock. The wait does not shorten the TTL.")
 	f.Var((*seconds)(&ttl), "ttl", "required: how long the lock lasts, unless it is extended")
 	r.addFlags(f)
 	if _, err := f.parseKey(args); err != nil {

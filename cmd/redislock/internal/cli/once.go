@@ -21,7 +21,9 @@ const (
 
 // runOnce runs the command unless it has succeeded for the key, here or elsewhere.
 func (r *runner) runOnce(ctx context.Context) error {
-	// Once would ride out a long outage, which is right for a failover but not for a wrong address.
+	if err := r.reach(ctx, r.lock(r.job.timing.Options())); err != nil {
+		return err
+	}
 	s, err := r.locker.Status(ctx, r.key)
 	if err != nil {
 		return err
@@ -30,7 +32,9 @@ func (r *runner) runOnce(ctx context.Context) error {
 		if r.wait == 0 {
 			return redislock.ErrLocked
 		}
-		r.sayWaiting(ctx)
+		if err := r.beforeWaiting(ctx); err != nil {
+			return err
+		}
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -38,13 +38,13 @@ func (r *request) addFlags(f *flags) {
 	f.BoolFuncP("exclusive", "x", "take an exclusive lock (the default; also -e)", exclusive)
 	f.BoolFuncP("exclusive-e", "e", "", exclusive)
 	f.Lookup("exclusive-e").Hidden = true
-	f.IntVar(&r.permits, "permits", 0, "let at most `N` hold it at a time")
+	f.IntVar(&r.permits, "permits", 0, "let at most `N` hold it at a time; not on a Redlock")
 	f.IntVar(&r.weight, "weight", 1, "count as `W` of those N")
-	f.BoolVarP(&r.nonblock, "nonblock", "n", false, "fail rather than wait")
-	f.VarP((*seconds)(&r.wait), "timeout", "w", "fail after waiting this long, in seconds or with a unit")
+	f.BoolVarP(&r.nonblock, "nonblock", "n", false, "fail rather than wait for ever; overrides -w (also --nb)")
+	f.VarP((*seconds)(&r.wait), "timeout", "w", "fail after waiting this long, in seconds or with a unit\n(also --wait)")
 	f.IntVarP((*int)(&r.conflict), "conflict-exit-code", "E", int(exit.Failure), "exit with `CODE` if -n or -w fails")
-	f.IntVar(&r.priority, "priority", 0, "wait ahead of those with a lower `N`, from 0 to 9")
-	f.StringVar(&r.metadata, "metadata", "", "the `TEXT` that status and list show, in place of the command's name")
+	f.IntVar(&r.priority, "priority", 0, "wait ahead of those with a lower `N`, from 0 to 9; a steady stream\nof high priorities starves the rest; not on a Redlock")
+	f.StringVar(&r.metadata, "metadata", "", "the `TEXT`, up to 16 KiB, that status and list show in place of\nthe command's name")
 	f.BoolVar(&r.verbose, "verbose", false, "report on stderr how taking the lock went")
 }
 

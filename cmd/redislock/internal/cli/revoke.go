@@ -17,7 +17,7 @@ import (
 // Revoke stops holds from being renewed. It says on stderr whose they are, and when they will end.
 func Revoke(args []string) error {
 	f := newFlags("revoke", "[--holder ID] [flags] KEY\n\n"+
-		"The holder can no longer renew the lock, and is told to stop at its next renewal. The key\n"+
+		"The holder can no longer renew the lock, and is told to stop, mostly within a second. The key\n"+
 		"stays taken until it unlocks or its TTL runs out. A holder that is paused, ignores the\n"+
 		"loss or took the key with redislock lock can work on after that, beside the next one.")
 	holder := f.String("holder", "", "revoke only the hold with this `ID`, which status shows")
@@ -34,6 +34,9 @@ func Revoke(args []string) error {
 		return err
 	}
 	defer d.Finish()
+	if err := reach(d, key); err != nil {
+		return err
+	}
 	before, err := d.Status(context.Background(), key)
 	if err != nil {
 		return err

@@ -7,13 +7,17 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/redislock/redislock"
 	"github.com/redislock/redislock/cmd/redislock/internal/child"
 	"github.com/redislock/redislock/cmd/redislock/internal/display"
 	"github.com/redislock/redislock/cmd/redislock/internal/exit"
 )
+
+const slotVariable = "REDISLOCK_SLOT"
 
 // A runner carries out one job.
 type runner struct {
@@ -72,9 +76,9 @@ func (r *runner) release(ctx context.Context, lease *redislock.Lease, ending err
 }
 
 // work runs the command under lease, and returns how it ended: an exit.Code, 0 too, or
-// signalled. Unless the command ended by itself, its processes have been ended too.
+// an exit.Signalled. Unless the command ended by itself, its processes have been ended too.
 func (r *runner) work(lease *redislock.Lease) error {
-	fence, err := lease.Fence(lease.Context())
+	env, err := r.environment(lease)
 	if err != nil {
 		return err
 	}
@@ -89,8 +93,6 @@ func (r *runner) work(lease *redislock.Lease) error {
 	if err := r.stopWaiting(); err != nil {
 		return err
 	}
-	// Environ drops the values that an outer run has set.
-	env := (&exec.Cmd{Env: append(os.Environ(), "REDISLOCK_KEY="+r.key, "REDISLOCK_FENCE="+strconv.FormatInt(fence, 10))}).Environ()
 	if r.child, err = child.Start(r.path, r.job.argv, env, limit, r.signals); err != nil {
 		return cannotRun(err)
 	}
@@ -102,6 +104,24 @@ func (r *runner) work(lease *redislock.Lease) error {
 		r.child.Terminate() // first: a release or a message could block while the command works on
 	}
 	return ending
+}
+
+// environment returns this process's, with what the command is told about lease.
+func (r *runner) environment(lease *redislock.Lease) ([]string, error) {
+	fence, err := lease.Fence(lease.Context())
+	if err != nil {
+		return nil, err
+	}
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, slotVariable+"=") })
+	env = append(env, "REDISLOCK_KEY="+r.key, "REDISLOCK_FENCE="+strconv.FormatInt(fence, 10),
+		holdsVariable+"="+strings.Join(append(outerHolds(), redislock.HolderID(lease.Token())), ","))
+	switch slot, err := lease.Slot(lease.Context()); {
+	case err == nil:
+		env = append(env, slotVariable+"="+strconv.Itoa(slot))
+	case !errors.Is(err, redislock.ErrInvalid): // which means that this hold can have none
+		return nil, err
+	}
+	return (&exec.Cmd{Env: env}).Environ(), nil // which drops the other values that an outer run has set
 }
 
 func cannotRun(err error) error {

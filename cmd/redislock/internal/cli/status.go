@@ -40,7 +40,9 @@ func Status(args []string) error {
 		return err
 	}
 
-	// This comes before a watch too, which would take a wrong address for an outage.
+	if err := reach(d, key); err != nil {
+		return err
+	}
 	s, err := d.Status(context.Background(), key)
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ func Extend(args []string) error {
 	f := newFlags("extend", "--token TOKEN --ttl TIME [flags] KEY")
 	token := f.addToken()
 	var ttl time.Duration
-	f.Var((*seconds)(&ttl), "ttl", "required: the lock lasts at least this long from now")
+	f.Var((*seconds)(&ttl), "ttl", "required: the lock lasts at least this long from now; it is never shortened")
 	key, err := f.parseKey(args)
 	switch {
 	case err != nil:
@@ -52,9 +52,19 @@ func Extend(args []string) error {
 
 // renew makes a token's hold last at least ttl from now. A failure leaves the hold in place.
 func renew(d *connect.Deployment, key, token string, ttl time.Duration) error {
+	resume := func(ctx context.Context) error {
+		_, err := d.Resume(ctx, key, token, redislock.WithTTL(ttl), redislock.WithoutWatchdog())
+		return err
+	}
+	if err := badArgument(resume); err != nil {
+		return err
+	}
+	if err := d.Reach(context.Background(), key); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), connect.Limit)
 	defer cancel()
-	_, err := d.Resume(ctx, key, token, redislock.WithTTL(ttl), redislock.WithoutWatchdog())
+	err := resume(ctx)
 	if !errors.Is(err, redislock.ErrNotHeld) {
 		return connect.Unanswered(ctx, key, err)
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +17,7 @@ func Unlock(args []string) error {
 	f := newFlags("unlock", "--token TOKEN [flags] KEY\n       redislock unlock --force [--holder ID] [flags] KEY\n\n"+
 		"For a stuck lock, try redislock revoke first. It gives the holder until its TTL runs out to stop.")
 	token := f.addToken()
-	force := f.Bool("force", false, "free it whoever holds it; the holder works on until its next renewal")
+	force := f.Bool("force", false, "free it whoever holds it; the holder works on until it notices")
 	holder := f.String("holder", "", "with --force, remove only the hold with this `ID`, which status shows")
 	key, err := f.parseKey(args)
 	id := strings.TrimSpace(*holder)
@@ -41,6 +40,9 @@ func Unlock(args []string) error {
 		return err
 	}
 	defer d.Finish()
+	if err := reach(d, key); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), connect.Limit)
 	defer cancel()
 	switch {
@@ -59,8 +61,7 @@ func Unlock(args []string) error {
 func release(ctx context.Context, d *connect.Deployment, key, token string) error {
 	id := redislock.HolderID(token)
 	if id == "" { // or any string could be deleted by giving its value
-		_, err := d.Inspect(ctx, key) // an unreachable Redis is status 69, whatever the token
-		return cmp.Or(err, notHeldByToken(key))
+		return notHeldByToken(key)
 	}
 	before, unseen := d.Glance(ctx, key)
 	hold, held := holderWithID(before, id)

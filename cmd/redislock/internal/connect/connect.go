@@ -3,14 +3,9 @@ package connect
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
-	"net/url"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,12 +14,6 @@ import (
 	"github.com/redislock/redislock"
 	"github.com/redislock/redislock/cmd/redislock/internal/exit"
 )
-
-// Limit is how long Redis has to give its first answer.
-const Limit = 10 * time.Second
-
-// glanceLimit is how long Redis has to answer a look that the command can do without.
-const glanceLimit = 2 * time.Second
 
 // A Topology says how URLs are read. It is never guessed: a Cluster's nodes taken
 // for a Redlock, say, would be a different lock from the one other hosts use.
@@ -73,9 +62,8 @@ type Endpoint struct {
 	Name   string // has no password
 	Client redis.UniversalClient
 
-	// Where a Cluster or Sentinel client first asks for its primaries, and how.
-	seeds     []string
-	tlsConfig *tls.Config
+	seeds []string // where a Cluster or Sentinel client first asks for its primaries
+	dial  dialer   // reaches any server of the deployment
 }
 
 // Open sends nothing, so its errors are all usage errors. The connections end
@@ -94,8 +82,9 @@ func (t Target) Open() (*Deployment, error) {
 	case len(urls) == 0:
 		// With localhost as a default, each host could quietly take a lock of its own.
 		return nil, exit.Usagef("no server: set REDIS_URL or --url, as in redis://localhost:6379")
-	case t.RestartGuard > 0 && d.Topology != Redlock:
-		return nil, exit.Usagef("--restart-guard needs --topology redlock")
+	case slices.ContainsFunc(t.URLs, func(text string) bool { return strings.TrimSpace(text) == "" }):
+		// A Redlock that lacks a server has other majorities than the one that other hosts use.
+		return nil, exit.Usagef("one --url is empty")
 	case len(urls) > 1 && d.Topology != Redlock:
 		return nil, exit.Usagef("%d URLs need --topology redlock; more Sentinel or Cluster nodes go in one URL, as ?addr=HOST:PORT", len(urls))
 	}
@@ -130,15 +119,10 @@ func (t Target) Open() (*Deployment, error) {
 	return d, nil
 }
 
-var errMalformed = errors.New("malformed; it starts with redis://, and a password's / ? # and % must be percent-encoded")
-
-// endpoint's errors quote no part of the URL.
+// endpoint's errors quote nothing that may be part of a password.
 func (t Topology) endpoint(text string, identity *tlsIdentity) (Endpoint, error) {
-	if strings.Contains(text, "#") {
-		// It would parse, with the start of the password as the host or port.
-		return Endpoint{}, errMalformed
-	}
-	if err := checkSizes(text); err != nil {
+	u, err := t.parseURL(text)
+	if err != nil {
 		return Endpoint{}, err
 	}
 	switch t {
@@ -146,33 +130,36 @@ func (t Topology) endpoint(text string, identity *tlsIdentity) (Endpoint, error)
 		o, err := redis.ParseFailoverURL(text)
 		switch {
 		case err != nil:
-			return Endpoint{}, unquoted(err)
+			return Endpoint{}, unquoted(u, err)
 		case o.MasterName == "":
 			return Endpoint{}, errors.New("it needs ?master_name=NAME")
 		case o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
 			return Endpoint{}, errors.New("replica_only, route_by_latency and route_randomly lead to replicas, which cannot grant locks")
 		}
-		if err := identity.addTo(o.TLSConfig); err != nil {
+		if err := cmp.Or(
+			checkUser(o.SentinelUsername, o.SentinelPassword, o.SentinelAuthEmptyPassword, "sentinel_auth_empty_password"),
+			checkUser(o.Username, o.Password, o.AuthEmptyPassword, "auth_empty_password"), identity.addTo(o.TLSConfig),
+		); err != nil {
 			return Endpoint{}, err
 		}
-		o.ContextTimeoutEnabled = true
-		return Endpoint{Name: o.MasterName, Client: redis.NewFailoverClient(o), seeds: o.SentinelAddrs, tlsConfig: o.TLSConfig}, nil
+		o.ContextTimeoutEnabled, o.Dialer = true, newDialer(o.TLSConfig, o.DialTimeout)
+		return Endpoint{Name: o.MasterName, Client: redis.NewFailoverClient(o), seeds: o.SentinelAddrs, dial: o.Dialer}, nil
 	case Cluster:
 		o, err := redis.ParseClusterURL(text)
 		if err != nil {
-			return Endpoint{}, unquoted(err)
+			return Endpoint{}, unquoted(u, err)
 		}
-		if err := identity.addTo(o.TLSConfig); err != nil {
+		if err := cmp.Or(checkUser(o.Username, o.Password, o.AuthEmptyPassword, "auth_empty_password"), identity.addTo(o.TLSConfig)); err != nil {
 			return Endpoint{}, err
 		}
-		o.ContextTimeoutEnabled = true
-		return Endpoint{Name: o.Addrs[0], Client: redis.NewClusterClient(o), seeds: o.Addrs, tlsConfig: o.TLSConfig}, nil
+		o.ContextTimeoutEnabled, o.Dialer = true, newDialer(o.TLSConfig, o.DialTimeout)
+		return Endpoint{Name: o.Addrs[0], Client: redis.NewClusterClient(o), seeds: o.Addrs, dial: o.Dialer}, nil
 	default:
 		o, err := redis.ParseURL(text)
 		if err != nil {
-			return Endpoint{}, unquoted(err)
+			return Endpoint{}, unquoted(u, err)
 		}
-		if err := identity.addTo(o.TLSConfig); err != nil {
+		if err := cmp.Or(checkUser(o.Username, o.Password, o.AuthEmptyPassword, "auth_empty_password"), identity.addTo(o.TLSConfig)); err != nil {
 			return Endpoint{}, err
 		}
 		o.ContextTimeoutEnabled = true
@@ -180,80 +167,18 @@ func (t Topology) endpoint(text string, identity *tlsIdentity) (Endpoint, error)
 		if o.Protocol == 2 && o.DisableIdentity {
 			client.AddHook(withoutHello{})
 		}
-		return Endpoint{Name: o.Addr, Client: client}, nil
+		return Endpoint{Name: o.Addr, Client: client, dial: newDialer(o.TLSConfig, o.DialTimeout)}, nil
 	}
 }
 
-// sizeOptions are the URL options from which go-redis sizes a channel or a buffer,
-// unchecked: out of range, it panics or takes all memory.
-var sizeOptions = map[string]struct{ least, most int }{
-	"pool_size":                  {0, 1 << 20},
-	"min_idle_conns":             {-1, 1 << 20},
-	"max_idle_conns":             {-1, 1 << 20},
-	"max_active_conns":           {-1, 1 << 20},
-	"max_concurrent_dials":       {-1, 1 << 20},
-	"pipeline_pool_size":         {-1, 1 << 20},
-	"pipeline_min_idle_conns":    {-1, 1 << 20},
-	"pipeline_read_buffer_size":  {-1, 1 << 26},
-	"pipeline_write_buffer_size": {-1, 1 << 26},
-}
-
-func checkSizes(text string) error {
-	u, err := url.Parse(text)
-	if err != nil {
-		return errMalformed
-	}
-	for name, limits := range sizeOptions {
-		for _, value := range u.Query()[name] {
-			if n, err := strconv.Atoi(value); err == nil && (n < limits.least || n > limits.most) {
-				return fmt.Errorf("%s must be from %d to %d", name, limits.least, limits.most)
-			}
-		}
-	}
-	return nil
-}
-
-// unquoted keeps the middle of go-redis's "redis: what is wrong: text from the URL".
-// In a URL that does not parse, any of that text may belong to the password.
-func unquoted(err error) error {
-	if _, ok := errors.AsType[*url.Error](err); ok {
-		return errMalformed
-	}
-	what, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "redis: "), ":")
-	return errors.New(what)
-}
-
-// Status is Inspect, and gives Redis Limit to answer.
-func (d *Deployment) Status(ctx context.Context, key string) (redislock.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, Limit)
-	defer cancel()
-	s, err := d.Inspect(ctx, key)
-	return s, Unanswered(ctx, key, err)
-}
-
-// Glance is Inspect for a message. One silent node of a Redlock can keep that in doubt, and
-// must not use up the time for the real work.
-func (d *Deployment) Glance(ctx context.Context, key string) (redislock.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, glanceLimit)
-	defer cancel()
-	s, err := d.Inspect(ctx, key)
-	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("no sure answer in %v", glanceLimit)
-	}
-	return s, err
-}
-
-// Unanswered makes sure that a call which ctx's Limit has ended is ErrUnavailable.
-func Unanswered(ctx context.Context, key string, err error) error {
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && !errors.Is(err, redislock.ErrUnavailable) {
-		return NoAnswer(key)
-	}
-	return err
-}
-
-// NoAnswer is the error of a call that Limit has ended.
-func NoAnswer(key string) error {
-	return fmt.Errorf("%w: %q: no answer in %v", redislock.ErrUnavailable, key, Limit)
+// Replica returns a client for the replica at addr, which logs in as the client of its primary
+// does. The caller must close it.
+func (e Endpoint) Replica(primary *redis.Client, addr string) *redis.Client {
+	o := primary.Options()
+	return redis.NewClient(&redis.Options{
+		Addr: addr, Dialer: e.dial, Protocol: o.Protocol, ContextTimeoutEnabled: true, DialerRetries: 1, MaxRetries: -1,
+		Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
+	})
 }
 
 // Finish completes what the Locker has pending, such as leaving a queue.

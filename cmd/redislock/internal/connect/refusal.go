@@ -32,9 +32,7 @@ func (e Endpoint) Explain(node *redis.Client, err error) error {
 	}
 	if node == nil || node == e.Client { // and not one node of a Cluster that was found
 		for _, addr := range e.seeds {
-			seed := &redis.Options{Network: "tcp", Addr: addr, TLSConfig: e.tlsConfig, DialTimeout: refusalLimit}
-			seed.Dialer = redis.NewDialer(seed)
-			servers = append(servers, seed)
+			servers = append(servers, &redis.Options{Network: "tcp", Addr: addr, Dialer: e.dial})
 		}
 	}
 	if _, replied := errors.AsType[redis.Error](err); !replied {
