@@ -14,16 +14,15 @@ import (
 // mayImport has each package of the library, and what it may import besides the standard
 // library. docs/internals.md draws these layers.
 var mayImport = map[string][]string{
-	".":                   {"deadlock", "observer", "unexported", "driver", "format", "protocol", "waitgraph", "transport"},
-	"internal/unexported": {"driver"},
-	"internal/deadlock":   {"driver", "format", "protocol", "waitgraph"},
-	"internal/observer":   {"driver", "format", "transport"},
-	"internal/driver":     {"format", "protocol", "transport", "work", "uuid"},
-	"internal/format":     {"protocol", "waitgraph", "transport", "uuid"},
-	"internal/transport":  {"protocol", "work", "go-redis"},
-	"internal/protocol":   nil,
-	"internal/waitgraph":  nil,
-	"internal/work":       nil,
+	".":                  {"deadlock", "observer", "driver", "format", "protocol", "waitgraph", "transport"},
+	"internal/deadlock":  {"driver", "format", "protocol", "waitgraph"},
+	"internal/observer":  {"driver", "format", "transport"},
+	"internal/driver":    {"format", "protocol", "transport", "work", "uuid"},
+	"internal/format":    {"protocol", "waitgraph", "transport", "uuid"},
+	"internal/transport": {"protocol", "work", "go-redis"},
+	"internal/protocol":  nil,
+	"internal/waitgraph": nil,
+	"internal/work":      nil,
 }
 
 var (
