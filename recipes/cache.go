@@ -11,12 +11,12 @@ import (
 )
 
 // Cached returns the value at key. Of all the callers that miss it, one loads it.
-func Cached(ctx context.Context, lock *redislock.Locker, cache redis.Cmdable, key string, load func(context.Context) (string, error)) (string, error) {
+func Cached(ctx context.Context, locker *redislock.Locker, cache redis.Cmdable, key string, load func(context.Context) (string, error)) (string, error) {
 	value, err := cache.Get(ctx, key).Result()
 	if !errors.Is(err, redis.Nil) {
 		return value, err
 	}
-	ran, err := lock.Once(ctx, "fill:"+key, 5*time.Second, func(ctx context.Context) (err error) {
+	ran, err := locker.Once(ctx, "fill:"+key, 5*time.Second, func(ctx context.Context) (err error) {
 		if value, err = load(ctx); err != nil {
 			return err
 		}

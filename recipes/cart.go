@@ -16,9 +16,9 @@ type Cart map[string]int
 
 // UpdateCart applies change to a user's cart, which is in the same Redis as the lock. No
 // update overwrites another, even if this process is paused past its lease.
-func UpdateCart(ctx context.Context, lock *redislock.Locker, rdb redis.Cmdable, user string, change func(Cart) error) error {
+func UpdateCart(ctx context.Context, locker *redislock.Locker, rdb redis.Cmdable, user string, change func(Cart) error) error {
 	key := "{cart:" + user + "}" // the braces keep the cart and its lock in one Cluster slot
-	return lock.Mutex(key+":lock").Do(ctx, 5*time.Second, func(ctx context.Context) error {
+	return locker.Mutex(key+":lock").Do(ctx, 5*time.Second, func(ctx context.Context) error {
 		cart := Cart{}
 		stored, err := rdb.Get(ctx, key).Bytes()
 		if err == nil {

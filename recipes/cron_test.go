@@ -46,13 +46,13 @@ func TestEachTickIsDoneOnceDespiteSkewedClocks(t *testing.T) {
 		"gocron": func(t *testing.T, job recipes.Job, clock skewedClock) {
 			s, err := gocron.NewScheduler(gocron.WithClock(clock))
 			require.NoError(t, err)
-			require.NoError(t, job.AddToGocron(s, "* * * * *"))
+			require.NoError(t, job.AddToGocron(s))
 			s.Start()
 			t.Cleanup(func() { require.NoError(t, s.Shutdown()) })
 		},
 		"robfig": func(t *testing.T, job recipes.Job, clock skewedClock) {
 			c := cron.New(cron.WithParser(clock))
-			require.NoError(t, job.AddToCron(t.Context(), c, "* * * * *"))
+			require.NoError(t, job.AddToCron(t.Context(), c))
 			c.Start()
 			t.Cleanup(func() { <-c.Stop().Done() })
 		},
@@ -76,7 +76,7 @@ func TestEachTickIsDoneOnceDespiteSkewedClocks(t *testing.T) {
 				time.Sleep(50 * time.Second) // synctest begins at midnight
 				for i, instance := range fleet(t, len(skews)) {
 					clock := skewedClock{clockwork.NewRealClock(), skews[i]}
-					start(t, recipes.Job{Name: "report", Lock: instance.lock, Now: clock.Now, Work: work}, clock)
+					start(t, recipes.Job{Name: "report", Spec: "* * * * *", Zone: "UTC", Locker: instance.lock, Now: clock.Now, Work: work}, clock)
 				}
 				time.Sleep(4*time.Minute + 10*time.Second)
 				mu.Lock()
@@ -85,4 +85,30 @@ func TestEachTickIsDoneOnceDespiteSkewedClocks(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestJobThatStartsLateNamesItsOwnTick(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ticks := make(chan string, 10)
+		work := func(_ context.Context, tick time.Time) error {
+			ticks <- tick.Format(time.TimeOnly)
+			return nil
+		}
+		lateness := []time.Duration{0, 40 * time.Second, 7 * time.Minute}
+		for i, instance := range fleet(t, len(lateness)) {
+			c := cron.New(cron.WithChain(func(job cron.Job) cron.Job {
+				return cron.FuncJob(func() {
+					time.Sleep(lateness[i])
+					job.Run()
+				})
+			}))
+			job := recipes.Job{Name: "report", Spec: "10,20 * * * *", Zone: "UTC", Locker: instance.lock, Now: time.Now, Work: work}
+			require.NoError(t, job.AddToCron(t.Context(), c))
+			c.Start()
+			t.Cleanup(func() { <-c.Stop().Done() })
+		}
+		time.Sleep(30 * time.Minute)
+		require.Len(t, ticks, 2)
+		require.Equal(t, []string{"00:10:00", "00:20:00"}, []string{<-ticks, <-ticks})
+	})
 }

@@ -3,6 +3,7 @@ package recipes_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,4 +36,17 @@ func TestWithLockTakesAKeyOnlyIfItsCallerHasNot(t *testing.T) {
 		return nil
 	})
 	require.ErrorIs(t, err, redislock.ErrLost)
+}
+
+func TestWithLockDoesNotTakeASharedHoldForAnExclusiveOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locker := fleet(t, 1)[0].lock
+		for _, lock := range []*redislock.Lock{locker.Shared("k"), locker.Semaphore("k", 2), locker.Mutex("k")} {
+			err := lock.Do(t.Context(), 0, func(ctx context.Context) error {
+				_ = redislock.LeaseFrom(ctx).Downgrade(ctx) // which only the mutex can
+				return recipes.WithLock(ctx, locker, "k", func(context.Context, *redislock.Lease) error { return nil })
+			})
+			require.ErrorIs(t, err, redislock.ErrDeadlock)
+		}
+	})
 }

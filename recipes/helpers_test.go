@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,22 +41,24 @@ func fleet(t *testing.T, n int) (all []instance) {
 	return all
 }
 
+// Each section of the page links to one recipe, and shows only lines of that file.
 func TestPageShowsThisCode(t *testing.T) {
-	page, err := os.ReadFile("../docs/recipes.md")
-	require.NoError(t, err)
+	read := func(name string) string {
+		text, err := os.ReadFile(name)
+		require.NoError(t, err)
+		return regexp.MustCompile(`(?m)^\t+`).ReplaceAllString(string(text), "")
+	}
+	linked := []string{"doc.go"}
+	for _, section := range strings.Split(read("../docs/recipes.md"), "\n## ")[1:] {
+		link := regexp.MustCompile(`\(\.\./recipes/(\w+\.go)\)`).FindStringSubmatch(section)
+		snippets := regexp.MustCompile("(?s)```\\w*(\n.*?\n)```").FindAllStringSubmatch(section, -1)
+		require.True(t, link != nil && snippets != nil, "this section lacks a link or code:\n%s", section)
+		for _, snippet := range snippets {
+			require.True(t, strings.Contains(read(link[1]), snippet[1]), "this is on the page but not in %s:%s", link[1], snippet[1])
+		}
+		linked = append(linked, link[1])
+	}
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
-	var source strings.Builder
-	for _, name := range files {
-		if !strings.HasSuffix(name, "_test.go") {
-			code, err := os.ReadFile(name)
-			require.NoError(t, err)
-			source.Write(code)
-		}
-	}
-	snippets := regexp.MustCompile("(?s)```\\w*\n(.*?)\n```").FindAllStringSubmatch(string(page), -1)
-	require.NotEmpty(t, snippets)
-	for _, snippet := range snippets {
-		require.True(t, strings.Contains(source.String(), snippet[1]), "this is on the page but not in the code:\n%s", snippet[1])
-	}
+	require.ElementsMatch(t, slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") }), linked)
 }

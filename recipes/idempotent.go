@@ -15,7 +15,7 @@ import (
 
 // Payments charges an order once, however often a client sends it with the same Idempotency-Key.
 type Payments struct {
-	Lock   *redislock.Locker
+	Locker *redislock.Locker
 	Charge func(ctx context.Context, order []byte) (receipt []byte, err error)
 }
 
@@ -31,7 +31,7 @@ func (p Payments) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 
 	digest, charged := sha256.Sum256(order), false
-	result, _, err := p.Lock.Mutex("payment:"+key).Once(ctx, 2*time.Second, 24*time.Hour, func(ctx context.Context) ([]byte, error) {
+	result, _, err := p.Locker.Mutex("payment:"+key).Once(ctx, 2*time.Second, 24*time.Hour, func(ctx context.Context) ([]byte, error) {
 		receipt, err := p.Charge(ctx, order)
 		charged = err == nil
 		return append(digest[:], receipt...), err

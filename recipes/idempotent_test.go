@@ -35,7 +35,7 @@ func TestPaymentIsChargedOnceHoweverItIsRetried(t *testing.T) {
 	var charges atomic.Int32
 	started, approved := make(chan struct{}, 10), make(chan struct{})
 	instance := func() http.Handler {
-		return recipes.Payments{Lock: newLocker(t, server.Client(t)), Charge: func(ctx context.Context, _ []byte) ([]byte, error) {
+		return recipes.Payments{Locker: newLocker(t, server.Client(t)), Charge: func(ctx context.Context, _ []byte) ([]byte, error) {
 			n := charges.Add(1)
 			started <- struct{}{}
 			<-approved
@@ -63,7 +63,7 @@ func TestPaymentThatFailsOrHasAHugeReceipt(t *testing.T) {
 	t.Parallel()
 	huge := strings.Repeat("x", 2<<20)
 	outcomes := []error{errors.New("the bank is down"), nil}
-	h := recipes.Payments{Lock: newLocker(t, testredis.Start(t).Client(t)), Charge: func(context.Context, []byte) (_ []byte, err error) {
+	h := recipes.Payments{Locker: newLocker(t, testredis.Start(t).Client(t)), Charge: func(context.Context, []byte) (_ []byte, err error) {
 		err, outcomes = outcomes[0], outcomes[1:]
 		return []byte(huge), err
 	}}

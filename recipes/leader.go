@@ -12,7 +12,7 @@ import (
 // A Node is one instance of a service that has one leader.
 type Node struct {
 	Addr   string
-	Lock   *redislock.Locker
+	Locker *redislock.Locker
 	leader atomic.Value // its address
 }
 
@@ -23,7 +23,7 @@ func (n *Node) Run(ctx context.Context, lead func(context.Context) error) error 
 	go n.follow(ctx)
 	ended := make(chan error, 1)
 	go func() {
-		ended <- n.Lock.Mutex("leader", redislock.WithMetadata(n.Addr)).Lead(context.WithoutCancel(ctx), lead)
+		ended <- n.Locker.Mutex("leader", redislock.WithMetadata(n.Addr)).Lead(context.WithoutCancel(ctx), lead)
 	}()
 	select {
 	case err := <-ended:
@@ -33,12 +33,12 @@ func (n *Node) Run(ctx context.Context, lead func(context.Context) error) error 
 	// Shutdown ends lead's context, keeps the lock until lead returns, and hands it over.
 	grace, stop := context.WithTimeout(context.Background(), 25*time.Second)
 	defer stop()
-	return n.Lock.Shutdown(grace)
+	return n.Locker.Shutdown(grace)
 }
 
 func (n *Node) follow(ctx context.Context) {
 	defer n.leader.Store("")
-	for status, err := range n.Lock.Watch(ctx, "leader") {
+	for status, err := range n.Locker.Watch(ctx, "leader") {
 		switch {
 		case err != nil: // during an outage, the last known leader is the best guess
 		case status.Free():

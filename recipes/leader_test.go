@@ -36,7 +36,7 @@ func TestRollingRestartHandsLeadershipOver(t *testing.T) {
 		}
 		var running []process
 		for i, instance := range fleet(t, 6) {
-			node := &recipes.Node{Addr: fmt.Sprintf("node-%d:8080", i), Lock: instance.lock}
+			node := &recipes.Node{Addr: fmt.Sprintf("node-%d:8080", i), Locker: instance.lock}
 			require.Equal(t, http.StatusServiceUnavailable, probe(node))
 			ctx, cancel := context.WithCancel(t.Context())
 			var wg sync.WaitGroup

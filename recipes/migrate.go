@@ -13,11 +13,11 @@ import (
 )
 
 // Migrate applies the migrations that db lacks. Every instance may call it as it starts.
-func Migrate(ctx context.Context, lock *redislock.Locker, db *sql.DB, migrations fs.FS) error {
+func Migrate(ctx context.Context, locker *redislock.Locker, db *sql.DB, migrations fs.FS) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	locker := &gooseLocker{mutex: lock.Mutex("migrations"), abort: abort}
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations, goose.WithLocker(locker))
+	adapter := &gooseLocker{mutex: locker.Mutex("migrations"), abort: abort}
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations, goose.WithLocker(adapter))
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ var errOutranked = errors.New("an instance of a higher rank is waiting to lead")
 
 // LeadByRank calls lead whenever no running instance has a higher rank, from 0 to 9. It
 // returns when ctx ends, or when lead returns of its own accord.
-func LeadByRank(ctx context.Context, lock *redislock.Locker, rank int, lead func(context.Context) error) error {
+func LeadByRank(ctx context.Context, locker *redislock.Locker, rank int, lead func(context.Context) error) error {
 	term := func(ctx context.Context) error {
 		ctx, stepDown := context.WithCancelCause(ctx)
 		defer stepDown(nil)
@@ -25,7 +25,7 @@ func LeadByRank(ctx context.Context, lock *redislock.Locker, rank int, lead func
 		return errors.Join(lead(ctx), context.Cause(ctx))
 	}
 	for {
-		err := lock.Mutex("leader", redislock.WithPriority(rank)).Lead(ctx, term)
+		err := locker.Mutex("leader", redislock.WithPriority(rank)).Lead(ctx, term)
 		if !errors.Is(err, errOutranked) {
 			return err
 		}

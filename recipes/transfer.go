@@ -25,11 +25,11 @@ var ErrFenced = errors.New("no such account, or a later holder has it")
 
 // Transfer moves money between two accounts. The total stays exact even if this
 // process is paused past its lease.
-func Transfer(ctx context.Context, lock *redislock.Locker, db *pgxpool.Pool, from, to string, amount int64) error {
+func Transfer(ctx context.Context, locker *redislock.Locker, db *pgxpool.Pool, from, to string, amount int64) error {
 	if from == to || amount <= 0 {
 		return errors.New("a transfer needs two accounts and a positive amount")
 	}
-	return lock.Multi([]string{"account:" + from, "account:" + to}).Do(ctx, 10*time.Second, func(ctx context.Context) error {
+	return locker.Multi([]string{"account:" + from, "account:" + to}).Do(ctx, 10*time.Second, func(ctx context.Context) error {
 		fence, err := redislock.LeaseFrom(ctx).Fence(ctx)
 		if err != nil {
 			return err
