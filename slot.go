@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
@@ -15,6 +17,7 @@ import (
 // The first call asks Redis and needs the lease to be held; later calls return the same number.
 // The number stays taken for exactly as long as the hold does: through Resume, Revoke and
 // WithMinHold too. If a failover keeps the hold but forgets its number, the lease is lost.
+// A first call just after a failover takes 2 s, so that such a holder hears of it first.
 //
 // Slot is ErrInvalid for another kind of lock, and for a weight over 1. It reads every hold, so it
 // may also be ErrInvalid among over 2,048 holders, or over 1 MiB of their descriptions.
@@ -27,11 +30,26 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 		return 0, invalidKeyf(l.Key(), "Slot needs a hold of one permit, not of %d", lock.cfg.weight)
 	}
 	var slot *int
-	if l.state.driver().Run(func(*protocol.Client) { slot = core.Slot() }); slot != nil {
-		return *slot, nil
+	l.state.driver().Run(func(*protocol.Client) { slot = core.Slot() })
+	for slot == nil {
+		claimed, err := l.claimSlot(ctx, format.ClaimSlot(lock.keys[0], core.Token()))
+		if err != nil {
+			return 0, err
+		}
+		var pause time.Duration
+		l.state.driver().Run(func(*protocol.Client) { pause, slot = core.KeepSlot(claimed), core.Slot() })
+		if slot == nil {
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+				return 0, cmp.Or(l.Err(), keyError(ErrUnavailable, l.Key(), fmt.Errorf("%w: %w", protocol.ErrPaused, ctx.Err())))
+			}
+		}
 	}
+	return *slot, nil
+}
 
-	query := format.ClaimSlot(lock.keys[0], core.Token())
+func (l *Lease) claimSlot(ctx context.Context, query *format.Query[format.Claim]) (int, error) {
 	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.ClaimSlot(call, &query.Query) })
 	if err != nil {
 		return 0, err
@@ -39,14 +57,9 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	switch claim, ok := query.Decode(o.Fields[0]); {
 	case claim.Crowded:
 		return 0, invalidKeyf(l.Key(), "too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions")
-	case !ok || !claim.Granted:
-		// The hold seems to be gone. A renewal gives the verdict, and says why.
+	case !ok || !claim.Granted: // a renewal gives the verdict, and says why
 		return 0, cmp.Or(l.Extend(ctx, minTTL), keyError(ErrUnavailable, l.Key(), errors.New("the server gave no slot")))
 	default:
-		l.state.driver().Run(func(*protocol.Client) {
-			core.KeepSlot(claim.Slot)
-			slot = core.Slot()
-		})
-		return *slot, nil
+		return claim.Slot, nil
 	}
 }

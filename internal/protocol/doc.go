@@ -32,6 +32,7 @@
 //	redlock.go     what only a Redlock does
 //	query.go       repeating a request until enough nodes have answered
 //	leasecalls.go  Extend, Fence and Downgrade
+//	slot.go        a semaphore holder's number
 //	keycalls.go    Inspect, Remove, and the scripts of the features above
 //	survey.go      what a majority of nodes holds at a key
 //	waits.go       what the deadlock detector needs to know

@@ -36,6 +36,7 @@ var (
 	ErrSameServer    = errors.New("they reach the same server, which has only one vote")
 	ErrTokenGone     = errors.New("the key no longer has this token")
 	ErrRevoked       = fmt.Errorf("%w, because it was revoked", ErrTokenGone)
+	ErrSlotGone      = fmt.Errorf("%w with its slot", ErrTokenGone)
 	ErrForced        = errors.New("ForceUnlock was called")
 	ErrLostEarly     = errors.New("lost before the lease could begin")
 	ErrExpired       = errors.New("not renewed in time")

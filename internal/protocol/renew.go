@@ -169,6 +169,9 @@ func (h *hold) deniedBy(r *round, t tally) bool {
 func (h *hold) renewed(r *round, t tally) {
 	c, l, ttl := h.client, h.lease, r.requests[0].TTL
 	switch {
+	case h.deniedBy(r, t) && r.requests[0].Spec.Slot != nil:
+		l.lose(h, ErrSlotGone)
+		return
 	case h.deniedBy(r, t):
 		l.lose(h, ErrTokenGone)
 		return

@@ -1,5 +1,7 @@
 package protocol
 
+import "time"
+
 // ClaimSlot runs a script that writes a slot into the lease's one hold. Replicas acknowledge it as
 // they do a renewal. The answer counts only if Check then says that the lease is held.
 func (l *Lease) ClaimSlot(call *Call, script *Query) {
@@ -9,18 +11,29 @@ func (l *Lease) ClaimSlot(call *Call, script *Query) {
 	}
 	h := l.holds[0]
 	cmd := h.command(OpQuery, Normal)
-	cmd.Query, g.waits = script, true
+	cmd.Query, cmd.Identify, g.waits = script, l.client.identification(), true
 	g.start(h, cmd)
 }
 
-// KeepSlot records the lease's slot, unless it has one. From now on a renewal fails if the hold
-// lacks that slot: a replica that takes over may have the hold, and not the later claim.
-func (l *Lease) KeepSlot(slot int) {
+// KeepSlot records the slot that was claimed, unless the lease has one. From now on a renewal fails
+// if the hold lacks that slot: a replica that takes over may have the hold, and not the later claim.
+//
+// Such a server would give the slot out again, so a claim waits out its pause as a grant does.
+// During the pause KeepSlot records nothing, and returns how long to wait before claiming again.
+func (l *Lease) KeepSlot(slot int) (pause time.Duration) {
+	h := l.holds[0]
+	if s := h.nodes[0].server; s != nil {
+		claim := nodeState{server: s, granted: true}
+		if pause = max(0, claim.pauseEnd()-l.client.now); pause > 0 || s.replaced {
+			return pause
+		}
+	}
 	if l.spec.Slot == nil {
 		spec := *l.spec
 		spec.Slot = &slot
-		l.spec, l.holds[0].spec = &spec, &spec
+		l.spec, h.spec = &spec, &spec
 	}
+	return 0
 }
 
 // Slot returns what KeepSlot has recorded, or nil.
