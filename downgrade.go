@@ -20,6 +20,11 @@ func (l *Lease) Downgrade(ctx context.Context) error {
 	} else if err := checkContext(ctx, l.Key()); err != nil {
 		return err
 	}
+	if h := l.state.keptHold(); h != nil {
+		if h.giveUp(); l.Err() != nil { // the hold may be in a later caller's turn
+			return l.Err()
+		}
+	}
 	l.state.downgraded.Store(true)
 	shared := &protocol.Spec{Options: lock.spec.Options, Kind: string(KindShared)} // the token describes the holder
 	_, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.Downgrade(call, shared) })

@@ -21,7 +21,7 @@ type EventType string
 
 // Each EventAcquired is followed by exactly one of EventReleased, EventLost and
 // EventReleaseFailed, provided that the lease is unlocked or lost. Nested leases
-// have none of these.
+// have none of these, and with WithLinger they come once for each hold.
 const (
 	EventAcquired EventType = "acquired"
 	// EventRefused is an acquire that failed, for any reason but ErrInvalid. A Once
@@ -78,22 +78,28 @@ func (l *Lock) obtain(ctx context.Context, acquire func() (*Lease, error)) (*Lea
 	defer l.locker.driver.Work.Done()
 	began := time.Now()
 	lease, err := acquire()
-	e := Event{Type: EventRefused, Kind: l.kind, Key: l.key(), Waited: time.Since(began), Err: err}
 	switch {
 	case lease == nil:
-		hook(ctx, e)
+		hook(ctx, Event{Type: EventRefused, Kind: l.kind, Key: l.key(), Waited: time.Since(began), Err: err})
 	case lease.parent == nil:
-		e.Type = EventAcquired
-		told := false
-		defer func() {
-			if lease.state.announced(); !told { // the hook panicked, so the caller will never have the lease
-				_ = lease.Unlock(ctx)
-			}
-		}()
-		hook(lease.Context(), e)
-		told = true
+		l.announce(lease, time.Since(began))
 	}
 	return lease, err
+}
+
+// announce tells the hook of a lease that Redis has granted.
+func (l *Lock) announce(lease *Lease, waited time.Duration) {
+	if l.cfg.hook == nil {
+		return
+	}
+	told := false
+	defer func() {
+		if lease.state.announced(); !told { // the hook panicked, so the caller will never have the lease
+			_ = lease.Unlock(lease.caller)
+		}
+	}()
+	l.cfg.hook(lease.Context(), Event{Type: EventAcquired, Kind: l.kind, Key: l.key(), Waited: waited})
+	told = true
 }
 
 const maxNotices = 1000

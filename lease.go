@@ -11,20 +11,26 @@ import (
 )
 
 // A Lease is one hold of a Lock. Any goroutine may use it, and unlock it.
+//
+// A lease that a panic or an early return has forgotten is lost, and its key expires. That takes
+// both that the context given to acquire has ended, and that the garbage collector has found the
+// lease, its contexts and its nested leases unreachable. It never happens once Token or Lost has
+// been called, nor while Wanted is polling.
 type Lease struct {
 	state  *leaseState
 	caller context.Context // that it was acquired with
 	parent *Lease          // the lease it nests in
 
 	// Guarded by state.mu.
-	ctx      context.Context // nil until Context is called, and then fixed
-	cancel   context.CancelCauseFunc
-	cause    error         // why its context has ended, if that was not caller's doing
-	turn     chan struct{} // closed to wake those who wait to nest in it
-	lost     chan struct{} // nil until Lost is called
-	open     int32         // nested leases that are not finished
-	unlocked bool
-	wasLost  bool // before it was unlocked
+	callerDone <-chan struct{} // caller's Done, or nil if the lease never counts as forgotten
+	ctx        context.Context // nil until Context is called, and then fixed
+	cancel     context.CancelCauseFunc
+	cause      error         // why its context has ended, if that was not caller's doing
+	turn       chan struct{} // closed to wake those who wait to nest in it
+	lost       chan struct{} // nil until Lost is called
+	open       int32         // nested leases that are not finished
+	unlocked   bool
+	wasLost    bool // before it was unlocked
 }
 
 // Context ends when the lease does, and before a rival can be granted the lock
@@ -39,8 +45,12 @@ func (l *Lease) Context() context.Context {
 func (l *Lease) Key() string { return l.state.lock.key() }
 
 // Token returns what identifies this hold of Key in Redis, as ASCII text without
-// spaces. Whoever has it can Resume the hold. Nested leases share it.
-func (l *Lease) Token() string { return l.state.core.Token() }
+// spaces. Whoever has it can Resume the hold. Nested leases share it. Since another process
+// may now rely on the hold, the lease no longer counts as forgotten when this one drops it.
+func (l *Lease) Token() string {
+	l.neverForget()
+	return l.state.core.Token()
+}
 
 // Until returns the time up to which the lease is known to be valid. Renewals move it
 // on. Once the lock is lost or released, it is not in the future.

@@ -11,10 +11,16 @@ import (
 	"github.com/redislock/redislock/internal/protocol"
 )
 
+// protocolSide is the part of a leaseState that the Locker points to. It is apart from the rest,
+// which can then be collected; see forgotten.go.
+type protocolSide struct {
+	core protocol.Lease // guarded by the driver
+}
+
 // A leaseState passes on what the protocol says of a lease to the Lease that was
 // acquired and those nested in it: to their contexts, their errors and the hook.
 type leaseState struct {
-	core protocol.Lease // guarded by the driver
+	*protocolSide
 	lock *Lock
 	root Lease
 
@@ -23,20 +29,37 @@ type leaseState struct {
 
 	// mu also guards parts of its Leases. It is never held while the driver, a hook or a
 	// context's method is called: any of those may block.
-	mu      sync.Mutex
-	nested  map[*Lease]struct{}
-	lost    error    // never cleared
-	closed  error    // set once Close or Shutdown has told it
-	pending *[]Event // until the hook has been told of the acquire, the events to follow that
-	fence   int64
-	wanted  *wanted // nil until Wanted is called
-
+	mu        sync.Mutex
 	abandoned bool // fixed once root is unlocked
+	nested    map[*Lease]struct{}
+	lost      error    // never cleared
+	closed    error    // set once Close or Shutdown has told it
+	pending   *[]Event // until the hook has been told of the acquire, the events to follow that
+	fence     int64
+	wanted    *wanted   // nil until Wanted is called
+	kept      *keptHold // nil without WithLinger
 }
 
-func newLeaseState(ctx context.Context, l *Lock) *leaseState {
-	s := &leaseState{lock: l}
-	s.core.Data, s.root = s, Lease{state: s, caller: ctx}
+// A scope says until when a lease is held.
+type scope uint8
+
+const (
+	untilReturn scope = iota // of a function that the library calls, so it cannot be forgotten
+	untilUnlock
+)
+
+func newLeaseState(ctx context.Context, l *Lock, until scope) (s *leaseState) {
+	if until == untilReturn {
+		both := new(struct { // spares an allocation
+			state leaseState
+			side  protocolSide
+		})
+		s = &both.state
+		s.protocolSide = &both.side
+	} else {
+		s = &leaseState{protocolSide: new(protocolSide), root: Lease{callerDone: ctx.Done()}}
+	}
+	s.lock, s.core.Data, s.root.state, s.root.caller = l, s, s, ctx
 	if l.cfg.hook != nil {
 		s.pending = new([]Event)
 	}
@@ -192,7 +215,7 @@ func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Resul
 	if l.cause == nil {
 		l.cause = cmp.Or(lost, context.Canceled)
 	}
-	cancel, last := l.cancel, l.finish()
+	cancel, kept, last := l.cancel, s.kept, l.finish()
 	if last {
 		s.wanted.stop()
 	}
@@ -201,6 +224,7 @@ func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Resul
 		cancel(l.cause)
 	}
 	if !last {
+		kept.leaseUnlocked(l)
 		return lost
 	}
 
@@ -211,6 +235,7 @@ func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Resul
 	}
 	e := s.event(EventReleased, nil)
 	outcome, reported := s.release(ctx, result)
+	kept.leaseUnlocked(l)
 	if e.Err = s.errorFor(outcome); errors.Is(e.Err, ErrLost) {
 		e.Type = EventLost
 		s.mu.Lock()

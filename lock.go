@@ -86,7 +86,9 @@ func (l *Locker) Multi(keys []string, opts ...Option) *Lock {
 	if len(keys) == 0 || len(keys) > maxKeys {
 		return &Lock{err: invalidf("keys has %d keys; it needs 1 to %d", len(keys), maxKeys)}
 	}
-	return l.newLock(format.Kind{Name: string(KindMutex)}, opts, keys...)
+	lock := l.newLock(format.Kind{Name: string(KindMutex)}, opts, keys...)
+	lock.rejectLinger()
+	return lock
 }
 
 func (l *Locker) newLock(s format.Kind, opts []Option, keys ...string) *Lock {
@@ -121,6 +123,8 @@ func (l *Lock) configure(opts []Option) error {
 	case cfg.gave.noChecks:
 		return errors.New("WithoutChecks is for New and NewRedlock, not for one lock")
 	case l.kind == "": // Resume does not know the kind yet
+	case cfg.gave.linger && l.kind != KindMutex:
+		return errLingerNeedsMutex
 	case cfg.gave.owner && l.kind != KindReentrant:
 		return fmt.Errorf("WithOwner needs a Reentrant lock, not a %s", l.kind)
 	case cfg.gave.weight && l.kind != KindSemaphore:
@@ -154,20 +158,30 @@ func (l *Lock) TryLock(ctx context.Context) (*Lease, error) { return l.Lock(ctx,
 // without an answer, and at once on an error that retrying cannot cure. A call
 // that fails holds nothing, though Redis may take another round trip to hear of that.
 //
-// The caller must Unlock the lease. Cancelling ctx ends the lease's context but
+// The caller must Unlock or Abandon the lease. Cancelling ctx ends the lease's context but
 // does not release the lock, since the work may still be running.
 func (l *Lock) Lock(ctx context.Context, wait time.Duration) (*Lease, error) {
+	return l.lock(ctx, wait, untilUnlock)
+}
+
+func (l *Lock) lock(ctx context.Context, wait time.Duration, until scope) (*Lease, error) {
 	if err := l.check(ctx); err != nil {
 		return nil, err
 	}
 	return l.obtain(ctx, func() (*Lease, error) {
-		lease, _, err := l.acquire(ctx, wait)
+		lease, _, err := l.acquireUntil(ctx, wait, until, l.plainMutex && l.cfg.mayLinger())
 		return lease, err
 	})
 }
 
-// acquire is Lock without the hook. It also reports whether Redis said that a key was busy.
+// acquire takes the lock for Lead or Once, without the hook and without lingering. It also reports
+// whether Redis said that a key was busy.
 func (l *Lock) acquire(ctx context.Context, wait time.Duration) (lease *Lease, refused bool, err error) {
+	return l.acquireUntil(ctx, wait, untilReturn, false)
+}
+
+// acquireUntil gets a lease from the context's hold, from one that lingers, or from Redis.
+func (l *Lock) acquireUntil(ctx context.Context, wait time.Duration, until scope, linger bool) (lease *Lease, refused bool, err error) {
 	wait = min(max(wait, 0), longest)
 	if LeaseFrom(ctx) != nil {
 		deadline := time.Now().Add(wait)
@@ -176,20 +190,30 @@ func (l *Lock) acquire(ctx context.Context, wait time.Duration) (lease *Lease, r
 		}
 		wait = max(time.Until(deadline), 0)
 	}
+	if linger {
+		if line, place := l.locker.lines.join(l); line != nil {
+			lease, err := line.takeTurn(ctx, l, place, wait)
+			return lease, false, err
+		}
+	}
+	l.locker.lines.makeWay(ctx, l.keys)
+	return l.ask(ctx, wait, until)
+}
+
+// ask takes a new hold in Redis.
+func (l *Lock) ask(ctx context.Context, wait time.Duration, until scope) (lease *Lease, refused bool, err error) {
 	token := l.newToken()
-	return l.begin(ctx, wait, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
+	return l.begin(ctx, wait, until, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
 		c.Acquire(core, call, &l.spec, l.keys, token, wait)
 	})
 }
 
 // begin returns the lease that start asks the protocol for.
-func (l *Lock) begin(ctx context.Context, wait time.Duration, start func(*protocol.Client, *protocol.Lease, *protocol.Call)) (lease *Lease, refused bool, err error) {
-	if err := ctx.Err(); err != nil && l.locker.isClosing() {
-		return nil, false, keyError(ErrClosed, l.key(), err)
-	} else if err != nil {
-		return nil, false, stoppedError(l.key(), err)
+func (l *Lock) begin(ctx context.Context, wait time.Duration, until scope, start func(*protocol.Client, *protocol.Lease, *protocol.Call)) (lease *Lease, refused bool, err error) {
+	if err := l.checkOpen(ctx); err != nil {
+		return nil, false, err
 	}
-	s := newLeaseState(ctx, l)
+	s := newLeaseState(ctx, l, until)
 	if wait > deadlock.Delay && (len(l.keys) > 1 || LeaseFrom(ctx) != nil) {
 		defer l.watchForDeadlock(ctx, s)()
 	}
@@ -202,6 +226,16 @@ func (l *Lock) begin(ctx context.Context, wait time.Duration, start func(*protoc
 		return nil, o.Refused, stoppedError(l.key(), err)
 	}
 	return &s.root, o.Refused, nil
+}
+
+// checkOpen returns nil unless the Locker is closing or ctx has ended.
+func (l *Lock) checkOpen(ctx context.Context) error {
+	if err := ctx.Err(); l.locker.isClosing() {
+		return keyError(ErrClosed, l.key(), err)
+	} else if err != nil {
+		return stoppedError(l.key(), err)
+	}
+	return nil
 }
 
 func (l *Lock) check(ctx context.Context) error {
@@ -233,7 +267,7 @@ func (l *Lock) Do(ctx context.Context, wait time.Duration, fn func(context.Conte
 	if err := l.checkFunc(ctx, fn); err != nil {
 		return err
 	}
-	lease, err := l.Lock(ctx, wait)
+	lease, err := l.lock(ctx, wait, untilReturn)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ type Locker struct {
 	cfg     *config
 	notices notices
 	watches watches
+	lines   lines
 	results sharedResults
 
 	recording work.Group // the calls of Once that are recording a success

@@ -74,6 +74,7 @@ func (l *Lock) Once(ctx context.Context, wait, keep time.Duration, fn func(conte
 // forOnce returns a copy of a mutex for one call of Once.
 func (l *Lock) forOnce(keep time.Duration) *Lock {
 	lock, cfg := *l, *l.cfg
+	lock.rejectLinger()
 	cfg.MinHold = 0 // a failure must leave the key to the next caller
 	cfg.PollEvery = min(cfg.PollEvery, format.SuccessLinger/2)
 	lock.cfg, lock.plainMutex = &cfg, false

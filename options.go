@@ -39,13 +39,14 @@ type config struct {
 	weight int
 	holder string // this process and its metadata, as stored
 	hook   Hook
+	linger time.Duration
 
 	deadlockTimeout *time.Duration // nil for the default
 	gave            given
 }
 
 // given is what the latest list of options said, as opposed to what it inherited.
-type given struct{ prefix, owner, weight, renewEvery, noWatchdog, noChecks bool }
+type given struct{ prefix, owner, weight, linger, renewEvery, noWatchdog, noChecks bool }
 
 func defaults() *config {
 	return &config{Options: protocol.Options{TTL: defaultTTL}, weight: 1, holder: format.DescribeProcess("")}
@@ -188,6 +189,9 @@ func (c *config) with(opts []Option) (*config, error) {
 	}
 	if next.gave.renewEvery && next.gave.noWatchdog {
 		return nil, errors.New("WithRenewEvery contradicts WithoutWatchdog")
+	}
+	if next.gave.linger && !next.mayLinger() {
+		return nil, errLingerContradicts
 	}
 	if next.QueuePriority > 0 && next.PollEvery > 0 {
 		return nil, errors.New("WithPriority contradicts WithPolling, which serves waiters in no order")

@@ -105,6 +105,7 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 		inner, turn, err := l.tryAdmit(ctx, lock, key, deadline)
 		if inner != nil {
 			_ = l.state.check() // ends its context, if Close came just before it was nested
+			l.state.remember()
 			return inner.afterLateTx(ctx)
 		}
 		if turn == nil {
@@ -131,7 +132,7 @@ func (l *Locker) endedByShutdown(ctx context.Context) bool {
 // tryAdmit is one look for admit. It returns a channel if there is something to wait for.
 func (l *Lease) tryAdmit(ctx context.Context, lock *Lock, key string, deadline time.Time) (*Lease, <-chan struct{}, error) {
 	s := l.state
-	status, ctxErr := s.check(), ctx.Err()
+	status, done, ctxErr := s.check(), ctx.Done(), ctx.Err()
 	if status == nil && lock.locker.endedByShutdown(ctx) {
 		ctxErr = nil
 	}
@@ -154,13 +155,19 @@ func (l *Lease) tryAdmit(ctx context.Context, lock *Lock, key string, deadline t
 		}
 		return nil, l.turn, nil
 	}
-	inner := &Lease{state: s, caller: ctx, parent: l}
+	return l.addNested(ctx, done), nil, nil
+}
+
+// addNested returns a new lease inside l. done is ctx.Done(). The caller holds state.mu.
+func (l *Lease) addNested(ctx context.Context, done <-chan struct{}) *Lease {
+	s := l.state
+	inner := &Lease{state: s, caller: ctx, callerDone: done, parent: l}
 	if s.nested == nil {
 		s.nested = map[*Lease]struct{}{}
 	}
 	s.nested[inner] = struct{}{}
 	l.open++
-	return inner, nil, nil
+	return inner
 }
 
 // wake makes those who wait to nest in l look again. The caller holds state.mu.

@@ -23,7 +23,7 @@ func WithRenewEvery(d time.Duration) Option {
 }
 
 // WithoutWatchdog turns renewal off: a lease is lost at the end of its TTL
-// unless Extend is called.
+// unless Extend is called. To pass a lock to another process, use Lease.Abandon.
 func WithoutWatchdog() Option {
 	return func(c *config) error {
 		c.RenewEvery, c.NoWatchdog, c.gave.noWatchdog = 0, true, true
@@ -57,6 +57,7 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 // the lock is held for longer. After Close it is closed when the lease's validity runs out.
 func (l *Lease) Lost() <-chan struct{} {
 	s := l.state
+	l.neverForget() // the program may keep only the channel
 	s.driver().Run(func(*protocol.Client) { s.core.WatchAfterClose() })
 	_ = s.check() // records a loss that the watchdog has yet to see
 	s.mu.Lock()

@@ -117,7 +117,7 @@ func (l *Locker) Hold(key string) (release func()) {
 	lease, err := l.rival.Mutex(key,
 		redislock.WithMetadata("redislocktest rival"), redislock.WithHook(nil),
 		redislock.WithTTL(30*time.Second), redislock.WithRenewEvery(10*time.Second),
-		redislock.WithMinHold(0), redislock.WithMaxHold(0),
+		redislock.WithMinHold(0), redislock.WithMaxHold(0), redislock.WithLinger(0),
 	).TryLock(context.Background())
 	if err != nil {
 		l.t.Errorf("redislocktest: Hold: %v", err)
