@@ -2,6 +2,7 @@ package faultrun
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,11 +18,12 @@ var activities = []struct {
 	do    func(*worker, *witness, attempt)
 }{
 	{4, (*worker).fence},
+	{2, (*worker).slot},
 	{50, (*worker).extend},
 	{4, (*worker).nest},
 	{3, (*worker).downgrade},
 	{1, (*worker).revoke},
-	{1, (*worker).linger},
+	{1, (*worker).takeTime},
 }
 
 func (w *worker) fence(seen *witness, _ attempt) {
@@ -30,6 +32,21 @@ func (w *worker) fence(seen *witness, _ attempt) {
 	defer cancel()
 	if seen.hold.fence, _ = seen.lease.Fence(ctx); seen.hold.fence != 0 { // 0 if a fault got in the way
 		w.count(features, "fenced")
+	}
+}
+
+func (w *worker) slot(seen *witness, a attempt) {
+	if a.kind != semaphore {
+		return
+	}
+	ctx, cancel := context.WithTimeout(w.storm, 200*time.Millisecond)
+	defer cancel()
+	slot, err := seen.lease.Slot(ctx)
+	assert.NotErrorIs(w.t, err, redislock.ErrInvalid, seen.hold.provenance)
+	if err == nil {
+		assert.Less(w.t, slot, a.class.limit, seen.hold.provenance)
+		seen.slot, seen.slotFrom = fmt.Sprint(a.keys[0], ", slot ", slot), w.history.now()
+		w.count(features, "given a slot")
 	}
 }
 
@@ -80,8 +97,8 @@ func (w *worker) revoke(seen *witness, a attempt) {
 	}
 }
 
-// linger takes some time, and now and then so much that the lease needs its watchdog.
-func (w *worker) linger(_ *witness, a attempt) {
+// takeTime takes some time, and now and then so much that the lease needs its watchdog.
+func (w *worker) takeTime(_ *witness, a attempt) {
 	switch {
 	case w.oneIn(pace(25, 400)):
 		sleep(w.storm, upTo(w.rng, a.ttl*3/2))
@@ -124,6 +141,7 @@ func (w *worker) useNested(inner *redislock.Lease, outer *witness, a attempt) {
 		c = reader
 	}
 	seen := w.history.witness(inner, []string{"inside " + inner.Token()}, c, outer.hold.provenance)
+	seen.hold.client, seen.hold.asked = w.client.name, a.asked
 	time.Sleep(100 * time.Microsecond)
 	seen.end()
 	w.count(features, "nested")

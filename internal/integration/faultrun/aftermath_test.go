@@ -47,7 +47,9 @@ func (r *round) resume(survivors []*client) {
 // queue, and must leave nothing either way.
 func (r *round) retake(c *client, t target) {
 	record := func(ctx context.Context) error {
-		r.history.witness(redislock.LeaseFrom(ctx), t.keys, t.class, c.name+", after the faults").end()
+		seen := r.history.witness(redislock.LeaseFrom(ctx), t.keys, t.class, c.name+", after the faults")
+		seen.hold.client, seen.hold.asked = c.name, seen.hold.granted
+		seen.end()
 		return nil
 	}
 	brief, cancel := context.WithTimeout(r.t.Context(), time.Millisecond)

@@ -71,11 +71,11 @@ func TestCheckerSeesAcrossWindows(t *testing.T) {
 	}
 }
 
-// Without WithReplicas a promotion forgets what the replica never got.
-func TestCheckerCatchesFailoverWithoutReplicas(t *testing.T) {
+// Without WithReplicas a promotion forgets what the replica never got, and without checks nobody is told.
+func TestCheckerCatchesFailoverWithoutReplicasOrChecks(t *testing.T) {
 	p := startPair(t)
 	d, h := p.replicated(), newHistory()
-	d.options = nil
+	d.options = []redislock.Option{redislock.WithoutChecks()}
 	take := func(name string) *witness {
 		c := d.connect(t, name, profile{timeout: patient})
 		t.Cleanup(c.crash)
@@ -101,6 +101,7 @@ func TestCheckerCatchesFailoverWithoutReplicas(t *testing.T) {
 
 func TestCheckerCatchesEmptyRestartsWithoutTheGuard(t *testing.T) {
 	d, h := redlockOf(t, 3), newHistory()
+	d.options = []redislock.Option{redislock.WithoutChecks()}
 	var witnesses []*witness
 	for _, name := range []string{"before the restarts", "after the restarts"} {
 		restart(t, d.servers)

@@ -7,6 +7,9 @@
 //   - No key ever had more holders than its kind admits, and fences only grew. A key
 //     that Once or WithMinHold keeps counts as held, and so does a revoked one. A
 //     downgraded lease goes on as a reader's, with no gap (checker_test.go).
+//     Each of a semaphore's slots, and each key of a Spread, counts as a key.
+//   - Where a server loses its data and no option guards against that, the same holds for
+//     every holder that could reach the new server in time (defaults_test.go).
 //   - A fault or a Revoke explains each lost lease (losses_test.go).
 //   - A Once is skipped only after a success, and is not run by a caller that was
 //     waiting when it succeeded. Its result is that success's (jobs_test.go).

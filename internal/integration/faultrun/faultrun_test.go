@@ -28,6 +28,8 @@ var setups = []struct {
 	name  string
 	start func(*testing.T) *deployment
 }{
+	{"plain", plainServer},
+	{"failover", plainPair},
 	{"durable", durableServer},
 	{"snapshot", guardedServer},
 	{"replicated", func(t *testing.T) *deployment { return startPair(t).replicated() }},
@@ -101,6 +103,7 @@ func (r *round) run(rng *rand.Rand, end time.Time) {
 // findings judges all that was recorded, and describes each broken promise.
 func (r *round) findings() []string {
 	var found []string
+	r.history.waive(r.troubles, r.figures)
 	for _, proof := range r.history.violations() {
 		text := "these holds cannot all be right:"
 		for _, h := range proof {

@@ -16,6 +16,8 @@ const (
 	endings      topic = "endings"
 	features     topic = "features used"
 	lossCauses   topic = "causes of losses"
+
+	acrossReplacements topic = "holds across a replacement"
 )
 
 // figures count what happened while faults were striking. They are safe for concurrent use.
@@ -25,12 +27,15 @@ type figures struct {
 }
 
 func newFigures() *figures {
-	return &figures{counts: map[topic]map[string]int{acquisitions: {}, faults: {}, endings: {}, features: {}, lossCauses: {}}}
+	return &figures{counts: map[topic]map[string]int{}}
 }
 
 func (f *figures) count(about topic, what string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.counts[about] == nil {
+		f.counts[about] = map[string]int{}
+	}
 	f.counts[about][what]++
 }
 

@@ -18,12 +18,14 @@ type class struct {
 
 // A hold is a stretch of time in which a lease promised its holder one key.
 type hold struct {
-	key        string
-	class      class
-	from, to   time.Duration // since the history began
-	fence      int64         // 0 if it drew none
-	ending     ending
-	provenance string
+	key            string
+	class          class
+	from, to       time.Duration // since the history began
+	fence          int64         // 0 if it drew none
+	ending         ending
+	client         string
+	asked, granted time.Duration // of its lease
+	provenance     string
 }
 
 func (h *hold) String() string {
@@ -65,13 +67,17 @@ type witness struct {
 	hold     hold
 	promised time.Time // the latest Until that was read
 
+	slot     string // a name for it, if it has one, which is judged as a key with one writer
+	slotFrom time.Duration
+
 	revoked    bool      // Revoke has been called
 	takenUntil time.Time // before which only Unlock may free the first key, if that was revoked
 }
 
 // witness begins a hold. The lease has been granted, so this is never too early.
 func (h *history) witness(lease *redislock.Lease, keys []string, c class, provenance string) *witness {
-	return &witness{history: h, lease: lease, keys: keys, hold: hold{class: c, from: h.now(), provenance: provenance}, promised: lease.Until()}
+	now := h.now()
+	return &witness{history: h, lease: lease, keys: keys, hold: hold{class: c, granted: now, from: now, provenance: provenance}, promised: lease.Until()}
 }
 
 // become ends the hold and begins one of class c in the same instant, unless the lease is over.
@@ -81,7 +87,8 @@ func (w *witness) become(c class) bool {
 		return false
 	}
 	w.record(now, downgraded)
-	w.hold = hold{class: c, from: w.hold.to, provenance: w.hold.provenance + ", downgraded"}
+	w.hold.class, w.hold.from, w.hold.fence = c, w.hold.to, 0
+	w.hold.provenance += ", downgraded"
 	return true
 }
 
@@ -142,6 +149,10 @@ func (w *witness) record(end time.Time, how ending) ending {
 		one := w.hold
 		one.key = key
 		h.holds[key] = append(h.holds[key], &one)
+	}
+	if one := w.hold; w.slot != "" && w.slotFrom < one.to {
+		one.key, one.class, one.from, one.fence = w.slot, writer, max(one.from, w.slotFrom), 0
+		h.holds[w.slot] = append(h.holds[w.slot], &one)
 	}
 	return how
 }

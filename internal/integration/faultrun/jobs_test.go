@@ -44,7 +44,7 @@ func judgeJobs(calls []jobCall, ts *troubles, f *figures) (found []string) {
 			found = append(found, fmt.Sprintf("a job was skipped that nobody had finished: %v", c))
 		}
 		if c.wantsResult && c.err == nil {
-			if f.count(features, "result checked"); !c.hasRightResult(others) {
+			if f.count(features, "result checked"); !c.hasRightResult(others, ts) {
 				found = append(found, fmt.Sprintf("the result %q is not that of the success: %v", c.got, c))
 			}
 		}
@@ -69,12 +69,16 @@ func judgeJobs(calls []jobCall, ts *troubles, f *figures) (found []string) {
 
 // hasRightResult reports whether c got its own result, or that of a run which had finished, and
 // which no later success had replaced when c began. A run by Locker.Once gives an empty one.
-func (c jobCall) hasRightResult(others []jobCall) bool {
+// A server that has gone back to older data may have forgotten the later success.
+func (c jobCall) hasRightResult(others []jobCall, ts *troubles) bool {
 	if c.ran() {
 		return c.got == c.gave
 	}
 	return slices.ContainsFunc(others, func(source jobCall) bool {
-		replaces := func(o jobCall) bool { return o.succeeded() && source.run.to < o.run.from && o.call.to < c.call.from }
+		replaces := func(o jobCall) bool {
+			forgotten := slices.ContainsFunc(ts.replacements(), func(r replacement) bool { return r.overlaps(span{o.run.to, c.call.to}) })
+			return o.succeeded() && source.run.to < o.run.from && o.call.to < c.call.from && !forgotten
+		}
 		return source.finished && source.gave == c.got && source.run.to <= c.call.to && !slices.ContainsFunc(others, replaces)
 	})
 }

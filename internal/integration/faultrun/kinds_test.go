@@ -39,6 +39,7 @@ const (
 	once      kind = "Once"
 	multi     kind = "Multi"
 	lead      kind = "Lead"
+	spread    kind = "Spread"
 )
 
 func (d *deployment) kinds() []kind {

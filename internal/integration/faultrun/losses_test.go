@@ -65,7 +65,7 @@ func (l loss) describeTroubles(ts *troubles) (text string) {
 
 // cause says what excuses the loss.
 func (l loss) cause(ts *troubles) lossCause {
-	dropped := slices.ContainsFunc(ts.met(l.client, span{l.asked, l.seen}), func(t trouble) bool { return t.harm == dropsKeys })
+	dropped := slices.ContainsFunc(ts.met(l.client, span{l.asked, l.seen}), func(t trouble) bool { return t.harm >= dropsKeys })
 	switch {
 	case l.revoked:
 		return wasRevoked

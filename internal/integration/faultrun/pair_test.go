@@ -28,14 +28,17 @@ type pair struct {
 	host, port  string // of replication
 }
 
-func startPair(t *testing.T) *pair {
+func startPair(t *testing.T) *pair { return startPairWith(t, advanceFences) }
+
+// startPairWith calls prepare on the primary, before it has a replica.
+func startPairWith(t *testing.T, prepare func(*testing.T, *testredis.Server)) *pair {
 	// A replica synchronised through a file is back in service sooner.
 	start := func() *testredis.Server {
 		return testredis.Start(t, deafUser, "repl-diskless-sync no", "rdbcompression no")
 	}
 	p := &pair{t: t, replica: start()}
 	p.primary.Store(start())
-	advanceFences(t, p.primary.Load())
+	prepare(t, p.primary.Load())
 
 	p.replication = link.New(p.dial)
 	t.Cleanup(p.replication.Close)

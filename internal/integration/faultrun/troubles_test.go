@@ -17,10 +17,11 @@ import (
 type harm int
 
 const (
-	harmless    harm = iota // locks must work as usual
-	delays                  // requests are late or fail while it lasts
-	disconnects             // and clients need a moment to connect again
-	dropsKeys               // and a server may lack a token
+	harmless       harm = iota // locks must work as usual
+	delays                     // requests are late or fail while it lasts
+	disconnects                // and clients need a moment to connect again
+	dropsKeys                  // and a server may lack a token
+	replacesServer             // and nothing but the defaults keeps holders apart
 )
 
 // recovery is how long a fault may still be felt after its repair.

@@ -52,8 +52,12 @@ func (a attempt) options() []redislock.Option {
 
 func (w *worker) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
 
-// contend takes locks of every kind, at random.
-func (w *worker) contend(ctx context.Context, _ int) {
+// contend takes locks of every kind, at random. A client's first worker is its member of the Spread.
+func (w *worker) contend(ctx context.Context, n int) {
+	if n == 0 {
+		w.spread(ctx)
+		return
+	}
 	for sleep(ctx, upTo(w.rng, pace(500*time.Millisecond, 1))) {
 		a := w.plan()
 		switch err := w.try(ctx, a); {
@@ -138,8 +142,10 @@ func (w *worker) lock(ctx context.Context, a attempt, wait time.Duration) error 
 		return err
 	}
 	seen := w.use(lease, a)
-	if !a.watchdog && w.oneIn(200) {
+	if w.oneIn(pace(60, 2000)) {
 		w.count(endings, string(seen.abandon()))
+		lease.Abandon()
+		w.count(features, "abandoned")
 		return nil
 	}
 	w.count(endings, string(seen.end()))
@@ -188,6 +194,28 @@ func (w *worker) lead(ctx context.Context, a attempt, limit time.Duration) error
 		assert.NotEmpty(w.t, terms, "%s never led", w.client.name)
 	}
 	return nil
+}
+
+// spread works on its share of some keys, which move as clients crash and are replaced.
+func (w *worker) spread(ctx context.Context) {
+	var shards []string
+	for i := range 8 {
+		shards = append(shards, fmt.Sprint(hashTags[i%len(hashTags)], "shard:", i))
+	}
+	a := attempt{target: target{kind: spread, class: writer}, ttl: 3 * time.Second, watchdog: true, asked: w.history.now()}
+	err := w.client.locker.Spread(ctx, "shards", shards, func(ctx context.Context, key string) error {
+		a := a
+		a.keys = []string{key}
+		seen := w.watch(redislock.LeaseFrom(ctx), a)
+		<-ctx.Done()
+		time.Sleep(20 * time.Millisecond) // the next owner must wait for work that is slow to stop
+		w.count(endings, string(seen.end()))
+		w.noteLoss(seen, a, seen.lease.Err())
+		return nil
+	}, a.options()...)
+	if ctx.Err() == nil {
+		assert.ErrorIs(w.t, err, redislock.ErrClosed, "%s left the Spread", w.client.name)
+	}
 }
 
 // cronTick is how often there is a new job, which every client tries to run.
@@ -265,7 +293,9 @@ func (w *worker) noteLoss(seen *witness, a attempt, err error) {
 func (w *worker) watch(lease *redislock.Lease, a attempt) *witness {
 	w.count(acquisitions, string(a.kind))
 	provenance := fmt.Sprintf("%s, %s, TTL %v, watchdog %t", w.client.name, a.kind, a.ttl, a.watchdog)
-	return w.history.witness(lease, a.keys, a.class, provenance)
+	seen := w.history.witness(lease, a.keys, a.class, provenance)
+	seen.hold.client, seen.hold.asked = w.client.name, a.asked
+	return seen
 }
 
 // use does a holder's work. It ignores the end of the context given to acquire,
