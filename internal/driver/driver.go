@@ -22,7 +22,7 @@ import (
 // (timer.go). It decides nothing about a lock.
 type Driver struct {
 	format      format.Format
-	nodes       []*transport.Node[*protocol.Request]
+	nodes       []*transport.Node
 	subscribers []*transport.Subscriber
 	anyCluster  bool
 	clock       clock
@@ -72,7 +72,7 @@ func New(p protocol.Policy, scripts format.Scripts) *Driver {
 
 // AddNode adds an independent server, Sentinel group or Cluster.
 func (d *Driver) AddNode(client transport.Client) error {
-	node, err := transport.NewNode(client, transport.Handler[*protocol.Request](sender{d}), &d.Work)
+	node, err := transport.NewNode(client, sender{d}, &d.Work)
 	if err != nil {
 		return err
 	}

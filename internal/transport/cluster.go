@@ -26,13 +26,13 @@ type Cluster interface {
 }
 
 // primaryFor blocks only until the slot map has been loaded once.
-func (n *Node[R]) primaryFor(key string) (*redis.Client, error) {
+func (n *Node) primaryFor(key string) (*redis.Client, error) {
 	return n.cluster.MasterForKey(context.Background(), key)
 }
 
 // locate serves the lane of requests whose primary Send could not find. It passes
 // them on or fails them, and reports false if the worker was abandoned.
-func (w *worker[R]) locate() bool {
+func (w *worker) locate() bool {
 	n := w.lane.node
 	if !n.mapLoaded.Load() {
 		var err error
@@ -59,7 +59,7 @@ func (w *worker[R]) locate() bool {
 }
 
 // failUnsent fails requests that have not departed.
-func (w *worker[R]) failUnsent(err error) {
+func (w *worker) failUnsent(err error) {
 	w.depart()
 	w.fail(fmt.Errorf("%w: %w", errNotSent, err))
 }
@@ -68,7 +68,7 @@ func (w *worker[R]) failUnsent(err error) {
 // ClusterClient's hooks as it is. They are about to bypass those hooks, and would
 // otherwise name different keys from the rest of the program. It reports false if
 // the worker was abandoned.
-func (w *worker[R]) checkKeysUnchanged() bool {
+func (w *worker) checkKeysUnchanged() bool {
 	n := w.lane.node
 	key := n.handler.Route(w.requests[0]).Key
 	p := newPipeline(w.ctx, 1)
@@ -91,7 +91,7 @@ func (w *worker[R]) checkKeysUnchanged() bool {
 var echoKey = NewScript("return KEYS[1]")
 
 // redirect points a at the address in err, if that is a MOVED or an ASK.
-func (l *lane[R]) redirect(a *attempt, err error) bool {
+func (l *lane) redirect(a *attempt, err error) bool {
 	addr, asking := redis.IsAskError(err)
 	if !asking {
 		var moved bool
@@ -112,7 +112,7 @@ func (l *lane[R]) redirect(a *attempt, err error) bool {
 }
 
 // clientAt returns a client for the primary at addr, to be used until done is called.
-func (n *Node[R]) clientAt(addr string, like *redis.Client) (client *redis.Client, done func()) {
+func (n *Node) clientAt(addr string, like *redis.Client) (client *redis.Client, done func()) {
 	// ForEachMaster would reload the slot map, perhaps from a frozen node. Sampling
 	// it finds any primary with a fair share of the slots.
 	for i := range 1000 {

@@ -20,15 +20,15 @@ const (
 // testConnections is called when a pipeline is stuck. If a NAT has forgotten one connection
 // it has forgotten them all, and each would swallow a request in turn. Those whose
 // PING times out are closed.
-func (l *lane[R]) testConnections() { l.pingIdleConnections(ping) }
+func (l *lane) testConnections() { l.pingIdleConnections(ping) }
 
 // replaceConnections closes the idle connections, whatever they reply. After a failover they
 // can lead to the old primary, which may refuse in any words, while new ones reach its successor.
-func (l *lane[R]) replaceConnections() { l.pingIdleConnections(lastPing) }
+func (l *lane) replaceConnections() { l.pingIdleConnections(lastPing) }
 
 // pingIdleConnections sends its PINGs together, so that they take a connection each.
 // It is called under the mutex.
-func (l *lane[R]) pingIdleConnections(r role) {
+func (l *lane) pingIdleConnections(r role) {
 	n := l.node
 	if n.cluster != nil {
 		n.cluster.ReloadState(context.Background())
@@ -48,7 +48,7 @@ func (l *lane[R]) pingIdleConnections(r role) {
 	}
 }
 
-func (l *lane[R]) ping(r role, limit time.Duration) error {
+func (l *lane) ping(r role, limit time.Duration) error {
 	p := newPipeline(context.Background(), 1)
 	p.queue(r, "ping")
 	p.run(l.server.WithTimeout(limit).Pipeline())
@@ -58,7 +58,7 @@ func (l *lane[R]) ping(r role, limit time.Duration) error {
 // dropClosedConnections is called when the server has hung up on a pipeline. If it has closed one
 // idle connection it has probably closed them all. go-redis notices that of a plain socket, but
 // each TLS connection would fail a request in turn, and use up the caller's tries.
-func (l *lane[R]) dropClosedConnections() {
+func (l *lane) dropClosedConnections() {
 	if l.server == nil {
 		return
 	}
@@ -68,7 +68,7 @@ func (l *lane[R]) dropClosedConnections() {
 }
 
 // idleConnections counts those that the next pipelines would be given.
-func (l *lane[R]) idleConnections() int {
+func (l *lane) idleConnections() int {
 	stats := l.server.PoolStats()
 	if own := stats.PipelineStats; own != nil && (own.IdleConns > 0 || int(own.TotalConns) < l.pipelinePoolSize()) {
 		return int(own.IdleConns)

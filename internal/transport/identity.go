@@ -87,7 +87,7 @@ func (q *inquiry) add(c *Command) {
 }
 
 // beginInquiry adds to p the questions that its requests need.
-func (w *worker[R]) beginInquiry(p *pipeline, addr string, now time.Time) {
+func (w *worker) beginInquiry(p *pipeline, addr string, now time.Time) {
 	l, q := w.lane, &w.inquiry
 	switch {
 	case len(q.keys) == 0:
@@ -104,7 +104,7 @@ func (w *worker[R]) beginInquiry(p *pipeline, addr string, now time.Time) {
 	}
 }
 
-func (w *worker[R]) ask(p *pipeline) {
+func (w *worker) ask(p *pipeline) {
 	q := &w.inquiry
 	q.server, q.commands = nil, q.commands[:0]
 	for _, key := range q.keys {
@@ -121,7 +121,7 @@ func (w *worker[R]) ask(p *pipeline) {
 
 // finishInquiry is called once p has been answered. It asks again if p may have reached another
 // server than the one that is known, and reports false if the worker was abandoned meanwhile.
-func (w *worker[R]) finishInquiry(p *pipeline, addr string) bool {
+func (w *worker) finishInquiry(p *pipeline, addr string) bool {
 	l, q := w.lane, &w.inquiry
 	if len(q.keys) == 0 || q.server == anonymous {
 		return true
@@ -151,7 +151,7 @@ func awaitsIdentity(cmd redis.Cmder) bool {
 }
 
 // identify completes the reply to a request that asked who its server is.
-func (w *worker[R]) identify(reply *Reply, c *command) {
+func (w *worker) identify(reply *Reply, c *command) {
 	q := &w.inquiry
 	i := q.read
 	if q.read++; reply.Err != nil {
@@ -177,7 +177,7 @@ func (w *worker[R]) identify(reply *Reply, c *command) {
 }
 
 // learnIdentity is told what became of a batch that left at departed.
-func (l *lane[R]) learnIdentity(o outcome, departed, now time.Time) {
+func (l *lane) learnIdentity(o outcome, departed, now time.Time) {
 	id := &l.identity
 	if o.dials != 0 && o.dials != id.dials {
 		id.dials, id.dialledAt = o.dials, now
@@ -190,7 +190,7 @@ func (l *lane[R]) learnIdentity(o outcome, departed, now time.Time) {
 }
 
 // dials returns a number other than 0 that changes when a connection is opened or found dead.
-func (l *lane[R]) dials() uint32 {
+func (l *lane) dials() uint32 {
 	var stats *redis.PoolStats
 	if l.server != nil {
 		stats = l.server.PoolStats()
@@ -207,7 +207,7 @@ func (l *lane[R]) dials() uint32 {
 	return n
 }
 
-func (l *lane[R]) serves(key string) bool {
+func (l *lane) serves(key string) bool {
 	primary, _ := l.node.primaryFor(key)
 	return primary == l.primary
 }
@@ -217,7 +217,7 @@ func (l *lane[R]) serves(key string) bool {
 // keeps its connections open when a server behind it restarts.
 //
 // It does not block. The first call starts a probe, and so returns false.
-func (n *Node[R]) IsOneServer() bool {
+func (n *Node) IsOneServer() bool {
 	if sharded := n.cluster != nil || n.hidesCluster.Load(); sharded || n.oneServer.Load() {
 		return !sharded
 	}
@@ -229,7 +229,7 @@ func (n *Node[R]) IsOneServer() bool {
 }
 
 // probeForProxy sends WAIT, which those proxies refuse or hang up on. Only a server has an ACL.
-func (n *Node[R]) probeForProxy() {
+func (n *Node) probeForProxy() {
 	p := newPipeline(context.Background(), 1)
 	p.queue(other, "wait", 0, 1)
 	_, err := within(&p.ctx, func() (any, error) {

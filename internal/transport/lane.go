@@ -38,16 +38,16 @@ type destination struct {
 
 // A lane is the queues and the workers of one destination. The Node's mutex
 // guards it.
-type lane[R any] struct {
+type lane struct {
 	destination
-	node   *Node[R]
+	node   *Node
 	server singleClient // whose pools the pipelines use, if that is known
 
-	queues         [protocol.Low + 1][]R
-	workers        []*worker[R]
-	idle           []*worker[R] // the longest idle first
-	workerOnItsWay bool         // one has been woken, and has not yet looked at the queues
-	inFlight       int          // pipelines, less the stuck ones
+	queues         [protocol.Low + 1][]*protocol.Request
+	workers        []*worker
+	idle           []*worker // the longest idle first
+	workerOnItsWay bool      // one has been woken, and has not yet looked at the queues
+	inFlight       int       // pipelines, less the stuck ones
 	stuck          int
 	load           int  // the weight in flight, that of stuck pipelines included
 	connections    *int // that the pipelines of all the server's lanes have taken
@@ -61,8 +61,8 @@ type lane[R any] struct {
 	refusals       int           // batches in a row that got nothing but error replies
 }
 
-func newLane[R any](n *Node[R], to destination) *lane[R] {
-	l := &lane[R]{destination: to, node: n, server: n.single, roundTrip: time.Millisecond, pageWeight: maxPageWeight, connections: new(int)}
+func newLane(n *Node, to destination) *lane {
+	l := &lane{destination: to, node: n, server: n.single, roundTrip: time.Millisecond, pageWeight: maxPageWeight, connections: new(int)}
 	if to.primary != nil {
 		l.server = to.primary
 	}
@@ -75,7 +75,7 @@ func newLane[R any](n *Node[R], to destination) *lane[R] {
 	return l
 }
 
-func (l *lane[R]) push(r R, p protocol.Priority) {
+func (l *lane) push(r *protocol.Request, p protocol.Priority) {
 	q := l.queues[p]
 	if len(q) == cap(q) && len(q) >= minBatch {
 		// Withdrawn requests would otherwise pile up behind a frozen server. Growing
@@ -89,7 +89,7 @@ func (l *lane[R]) push(r R, p protocol.Priority) {
 }
 
 // wakeWorker wakes or starts a worker, if a pipeline may leave.
-func (l *lane[R]) wakeWorker() {
+func (l *lane) wakeWorker() {
 	if l.workerOnItsWay || !l.ready() {
 		return
 	}
@@ -104,7 +104,7 @@ func (l *lane[R]) wakeWorker() {
 }
 
 // ready reports whether a pipeline may leave.
-func (l *lane[R]) ready() bool {
+func (l *lane) ready() bool {
 	for p, q := range l.queues {
 		if len(q) > 0 {
 			return l.hasRoom(protocol.Priority(p))
@@ -114,18 +114,18 @@ func (l *lane[R]) ready() bool {
 }
 
 // pipelines is how many may be in flight, besides those kept for the higher priorities.
-func (l *lane[R]) pipelines() int {
+func (l *lane) pipelines() int {
 	return min(max(int(l.roundTrip/pipelineGap), minPipelines), maxPipelines)
 }
 
 // batchSize is what a pipeline may weigh. The window limits this rather than the
 // number of pipelines, so that a renewal never has to wait for room behind acquires.
-func (l *lane[R]) batchSize() int {
+func (l *lane) batchSize() int {
 	return min(max(int(l.roundTrip/requestGap), minBatch), maxBatch, l.window.size/l.pipelines())
 }
 
 // hasRoom reports whether requests of priority p may start a pipeline.
-func (l *lane[R]) hasRoom(p protocol.Priority) bool {
+func (l *lane) hasRoom(p protocol.Priority) bool {
 	if l.inFlight >= l.pipelines()+int(protocol.Low-p) || l.inFlight+l.stuck >= maxWorkers-int(p) {
 		return false
 	}
@@ -142,7 +142,7 @@ func (l *lane[R]) hasRoom(p protocol.Priority) bool {
 // and leave one for each priority above p. Pipelines have a pool of their own and
 // then spill into the main one, where they would wait if the application has
 // filled it with blocking commands.
-func (l *lane[R]) hasConnection(p protocol.Priority) bool {
+func (l *lane) hasConnection(p protocol.Priority) bool {
 	if *l.connections+int(p) < l.pipelinePoolSize() {
 		return true
 	}
@@ -150,13 +150,13 @@ func (l *lane[R]) hasConnection(p protocol.Priority) bool {
 	return int(stats.TotalConns)-int(stats.IdleConns)+int(p) < l.server.Options().PoolSize
 }
 
-func (l *lane[R]) pipelinePoolSize() int {
+func (l *lane) pipelinePoolSize() int {
 	return max(0, cmp.Or(l.server.Options().PipelinePoolSize, redis.DefaultPipelinePoolSize))
 }
 
 // take moves the most urgent requests into batch, which is empty, and returns their weight.
 // A request that is too heavy for any pipeline goes alone.
-func (l *lane[R]) take(batch []R) (_ []R, weight int) {
+func (l *lane) take(batch []*protocol.Request) (_ []*protocol.Request, weight int) {
 	size := l.batchSize()
 	for p, q := range l.queues {
 		// Less urgent requests may ride along only if they could have left alone, or
@@ -183,7 +183,7 @@ func (l *lane[R]) take(batch []R) (_ []R, weight int) {
 }
 
 // learn adjusts the lane to what became of a worker's batch.
-func (l *lane[R]) learn(w *worker[R], o outcome) {
+func (l *lane) learn(w *worker, o outcome) {
 	switch {
 	case o.timedOut:
 		l.window.timedOut(w.load, o.took)
@@ -207,7 +207,7 @@ func (l *lane[R]) learn(w *worker[R], o outcome) {
 //
 // The protocol has an estimate of its own, which counts queueing and rises slowly. With that
 // one a freeze on a slow link loses leases, and a narrow link carries fewer locks.
-func (l *lane[R]) measure(took time.Duration, w *worker[R]) {
+func (l *lane) measure(took time.Duration, w *worker) {
 	if !l.measured {
 		l.roundTrip, l.measured = took, true
 	}
@@ -221,12 +221,12 @@ func (l *lane[R]) measure(took time.Duration, w *worker[R]) {
 
 // remeasure raises roundTrip only if every pipeline since the last call was slow. A pause
 // of this process, as for garbage collection, makes a few look as if the link were long.
-func (l *lane[R]) remeasure() {
+func (l *lane) remeasure() {
 	l.roundTrip, l.quickest = max(l.roundTrip, l.quickest), 0
 }
 
 // dismiss ends the n workers that have been idle for longest.
-func (l *lane[R]) dismiss(n int) {
+func (l *lane) dismiss(n int) {
 	for _, w := range l.idle[:n] {
 		l.remove(w)
 		w.wake <- false
@@ -234,6 +234,6 @@ func (l *lane[R]) dismiss(n int) {
 	l.idle = slices.Delete(l.idle, 0, n)
 }
 
-func (l *lane[R]) remove(w *worker[R]) {
-	l.workers = slices.DeleteFunc(l.workers, func(other *worker[R]) bool { return other == w })
+func (l *lane) remove(w *worker) {
+	l.workers = slices.DeleteFunc(l.workers, func(other *worker) bool { return other == w })
 }

@@ -82,14 +82,14 @@ func unmerge(replies any, i int) (any, error) {
 }
 
 // mayMerge is false in a Cluster, where a script's keys must share a slot.
-func (n *Node[R]) mayMerge(requests int) bool {
+func (n *Node) mayMerge(requests int) bool {
 	return requests >= minMerging && n.cluster == nil && time.Now().UnixNano() >= n.mergeFrom.Load()
 }
 
-func (n *Node[R]) pauseMerging() { n.mergeFrom.Store(time.Now().Add(mergePause).UnixNano()) }
+func (n *Node) pauseMerging() { n.mergeFrom.Store(time.Now().Add(mergePause).UnixNano()) }
 
 // retryMerged is retry for a request that was merged.
-func (n *Node[R]) retryMerged(a *attempt, reply *Reply) bool {
+func (n *Node) retryMerged(a *attempt, reply *Reply) bool {
 	switch err := reply.Err; {
 	case err == nil:
 		a.unmerged, a.refusedWhenMerged = true, true

@@ -15,7 +15,7 @@ const (
 )
 
 // watchLater is called under the mutex.
-func (n *Node[R]) watchLater() {
+func (n *Node) watchLater() {
 	if !n.watching {
 		n.watching = true
 		time.AfterFunc(watchEvery, n.watch)
@@ -24,8 +24,8 @@ func (n *Node[R]) watchLater() {
 
 // watch deals with pipelines that get no answer and with idle workers. It runs for
 // as long as there are workers.
-func (n *Node[R]) watch() {
-	var abandoned []*worker[R]
+func (n *Node) watch() {
+	var abandoned []*worker
 	n.mu.Lock()
 	n.watching = false
 	now := time.Now()
@@ -52,7 +52,7 @@ func (n *Node[R]) watch() {
 // abandon ends the context of a worker that has been given up on, but spares one at a time. It may
 // be waiting for the client's credentials provider, and a slow one would never finish if each of its
 // calls were cut short. Its requests may then be sent late, as any that has timed out may arrive late.
-func (n *Node[R]) abandon(w *worker[R]) {
+func (n *Node) abandon(w *worker) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed || n.spared != nil && n.spared.ctx.Err() == nil {
@@ -66,7 +66,7 @@ func (n *Node[R]) abandon(w *worker[R]) {
 
 // watch returns the workers that it has given up on. Nothing can interrupt their
 // reads, so they are left to end by themselves.
-func (l *lane[R]) watch(now time.Time) (abandoned []*worker[R]) {
+func (l *lane) watch(now time.Time) (abandoned []*worker) {
 	l.remeasure()
 	if l.refusals >= maxRefusals {
 		l.refusals = 0

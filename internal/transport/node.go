@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/work"
 )
 
@@ -28,12 +29,12 @@ type (
 type Client = redis.UniversalClient
 
 // A Node is one server, Sentinel group or Cluster. It is safe for concurrent use.
-type Node[R any] struct {
+type Node struct {
 	Client redis.UniversalClient
 
 	single  singleClient // nil unless Client is one
 	cluster Cluster      // likewise
-	handler Handler[R]
+	handler Handler
 	work    *work.Group
 
 	mapLoaded     atomic.Bool  // the Cluster's slot map can be read without blocking
@@ -45,15 +46,15 @@ type Node[R any] struct {
 	probeFrom     atomic.Int64 // in ns since 1970; when IsOneServer may probe again
 
 	mu       sync.Mutex // guards the fields below, and every lane
-	lanes    map[destination]*lane[R]
-	spared   *worker[R] // see abandon
-	watching bool       // a timer will call watch
+	lanes    map[destination]*lane
+	spared   *worker // see abandon
+	watching bool    // a timer will call watch
 	closed   bool
 }
 
 // NewNode returns a Node whose goroutines are counted in g. It refuses a client
 // that can send one key to different servers.
-func NewNode[R any](client redis.UniversalClient, h Handler[R], g *work.Group) (*Node[R], error) {
+func NewNode(client redis.UniversalClient, h Handler, g *work.Group) (*Node, error) {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("is nil")
 	}
@@ -63,7 +64,7 @@ func NewNode[R any](client redis.UniversalClient, h Handler[R], g *work.Group) (
 	case *redis.AutoPipeliner:
 		return nil, errors.New("is an AutoPipeliner; pass the client it was made from")
 	}
-	n := &Node[R]{Client: client, handler: h, work: g, lanes: map[destination]*lane[R]{}}
+	n := &Node{Client: client, handler: h, work: g, lanes: map[destination]*lane{}}
 	n.single, _ = client.(singleClient)
 	n.cluster, _ = client.(Cluster)
 	return n, nil
@@ -71,16 +72,16 @@ func NewNode[R any](client redis.UniversalClient, h Handler[R], g *work.Group) (
 
 // CanWait reports whether a pipeline is known to stay on one connection, which
 // Route.Replicas depends on.
-func (n *Node[R]) CanWait() bool {
+func (n *Node) CanWait() bool {
 	_, single := n.Client.(interface{ Options() *redis.Options })
 	return single || n.IsCluster()
 }
 
 // IsCluster reports whether the client is a Redis Cluster's.
-func (n *Node[R]) IsCluster() bool { return n.cluster != nil }
+func (n *Node) IsCluster() bool { return n.cluster != nil }
 
 // Send queues r and returns at once.
-func (n *Node[R]) Send(r R) {
+func (n *Node) Send(r *protocol.Request) {
 	route := n.handler.Route(r)
 	to := destination{replicas: route.Replicas, traffic: route.traffic()}
 	if n.mapLoaded.Load() {
@@ -97,7 +98,7 @@ func (n *Node[R]) Send(r R) {
 }
 
 // Close makes workers exit as soon as they are idle. Send still works.
-func (n *Node[R]) Close() {
+func (n *Node) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true

@@ -23,7 +23,8 @@ import (
 
 var increment = NewScript("return redis.call('INCR', KEYS[1]) --" + strings.Repeat("x", 10_000))
 
-type request struct {
+// A caller is the Caller of a test's requests.
+type caller struct {
 	route Route
 	reply chan Reply
 }
@@ -31,25 +32,25 @@ type request struct {
 // incrementer is a Handler whose requests increment their key.
 type incrementer struct{}
 
-func (incrementer) Route(r request) Route           { return r.route }
-func (incrementer) Context(request) context.Context { return nil }
-func (incrementer) Depart(rs []request) []request   { return rs }
-func (incrementer) Prune(rs []request) []request    { return rs }
+func (incrementer) Route(r *protocol.Request) Route                   { return r.Caller.(caller).route }
+func (incrementer) Context(*protocol.Request) context.Context         { return nil }
+func (incrementer) Depart(rs []*protocol.Request) []*protocol.Request { return rs }
+func (incrementer) Prune(rs []*protocol.Request) []*protocol.Request  { return rs }
 
-func (incrementer) Encode(r request, c *Command) {
-	c.Script, c.Keys = increment, append(c.Keys, r.route.Key)
+func (h incrementer) Encode(r *protocol.Request, c *Command) {
+	c.Script, c.Keys = increment, append(c.Keys, h.Route(r).Key)
 }
 
-func (incrementer) Done(rs []request, replies []Reply) {
+func (incrementer) Done(rs []*protocol.Request, replies []Reply) {
 	for i, r := range rs {
-		r.reply <- replies[i]
+		r.Caller.(caller).reply <- replies[i]
 	}
 }
 
 // A fixture is a Node on miniredis and synctest's clock.
 type fixture struct {
 	*testing.T
-	node   *Node[request]
+	node   *Node
 	server *miniredis.Miniredis
 	link   *link.Link
 }
@@ -60,7 +61,7 @@ func onFake(t *testing.T, readTimeout time.Duration, test func(fixture)) {
 		client, path := fakeredis.Connect(t, m, func(o *redis.Options) { o.ReadTimeout = readTimeout })
 		require.NoError(t, client.Ping(t.Context()).Err()) // starts the server
 		var g work.Group
-		node, err := NewNode[request](client, incrementer{}, &g)
+		node, err := NewNode(client, incrementer{}, &g)
 		require.NoError(t, err)
 		defer func() {
 			node.Close()
@@ -73,9 +74,9 @@ func onFake(t *testing.T, readTimeout time.Duration, test func(fixture)) {
 
 // send makes n requests at once, and returns their replies.
 func (f fixture) send(n int, route Route) (replies []Reply) {
-	r := request{route, make(chan Reply, n)}
+	r := caller{route, make(chan Reply, n)}
 	for range n {
-		f.node.Send(r)
+		f.node.Send(&protocol.Request{Command: protocol.Command{Caller: r}})
 	}
 	for range n {
 		replies = append(replies, <-r.reply)
@@ -195,7 +196,7 @@ func TestRedirectsInEachFormOfAddress(t *testing.T) {
 	primary := redis.NewClient(&redis.Options{Addr: "127.0.0.2:1"})
 	defer func() { require.NoError(t, primary.Close()) }()
 	var cluster reloadCounter
-	l := newLane(&Node[request]{cluster: &cluster}, destination{primary: primary, replicas: 1})
+	l := newLane(&Node{cluster: &cluster}, destination{primary: primary, replicas: 1})
 	for words, want := range map[string]attempt{
 		"MOVED 1 127.0.0.3:2": {addr: "127.0.0.3:2"},
 		"ASK 1 ::1:2":         {addr: "[::1]:2", asking: true},

@@ -156,7 +156,7 @@ func (p *pipeline) needsSource(s *Script, a attempt) bool {
 }
 
 // exchange sends p, to addr if that is not empty, and waits for the replies.
-func (w *worker[R]) exchange(p *pipeline, addr string) {
+func (w *worker) exchange(p *pipeline, addr string) {
 	l, client := w.lane, w.lane.node.Client
 	switch {
 	case addr != "":

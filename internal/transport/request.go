@@ -78,23 +78,23 @@ type Reply struct {
 	Server *protocol.Server
 }
 
-// A Handler gives meaning to requests of type R. Its methods are called
+// A Handler gives meaning to requests. Its methods are called
 // concurrently, and must not keep the slices that they are given.
-type Handler[R any] interface {
+type Handler interface {
 	// Route must be cheap and take no lock.
-	Route(R) Route
+	Route(*protocol.Request) Route
 	// Context returns the caller's context, or nil. Client hooks see its values
 	// when the request travels alone.
-	Context(R) context.Context
+	Context(*protocol.Request) context.Context
 	// Depart is called once for each pipeline, just before it is sent, and filters
 	// rs in place. The requests that it drops get no Done.
-	Depart(rs []R) []R
+	Depart(rs []*protocol.Request) []*protocol.Request
 	// Prune filters withdrawn requests out of a long queue, in place. It is called
 	// from Send, under the Node's mutex.
-	Prune(rs []R) []R
+	Prune(rs []*protocol.Request) []*protocol.Request
 	// Encode may be called again, for a request that is known not to have run, or is Mergeable.
-	Encode(R, *Command)
+	Encode(*protocol.Request, *Command)
 	// Done is called exactly once for each departed request, within about six
 	// seconds. It may call Send.
-	Done(rs []R, replies []Reply)
+	Done(rs []*protocol.Request, replies []Reply)
 }

@@ -43,7 +43,7 @@ var errWithheld = errors.New("the transaction was given up before it was sent")
 
 // Transact makes one try at running b behind g. It returns when ctx ends, whatever the server is
 // doing. The try then finishes in the background, on copies of b's commands, and sends them no more.
-func (n *Node[R]) Transact(ctx context.Context, g *Guard, b *Batch) (status TxStatus, err error) {
+func (n *Node) Transact(ctx context.Context, g *Guard, b *Batch) (status TxStatus, err error) {
 	t := &txTry{guard: g, server: n.Client, onCluster: n.cluster != nil, admission: noDeadline{ctx}, done: make(chan struct{})}
 	if t.cmds, err = b.clone(); err != nil {
 		return TxInvalid, err

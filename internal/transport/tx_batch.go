@@ -30,7 +30,7 @@ type Batch struct {
 }
 
 // NewBatch returns an empty Batch.
-func (n *Node[R]) NewBatch() *Batch { return &Batch{Pipeliner: n.Client.Pipeline()} }
+func (n *Node) NewBatch() *Batch { return &Batch{Pipeliner: n.Client.Pipeline()} }
 
 // Exec fails, and makes Err return the same error.
 func (b *Batch) Exec(context.Context) ([]redis.Cmder, error) {

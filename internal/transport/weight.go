@@ -1,5 +1,7 @@
 package transport
 
+import "github.com/redislock/redislock/internal/protocol"
+
 // The limits on pipelines and on what is in flight are in units of weight. An ordinary request
 // weighs 1, and a larger one more, counting its bytes in both directions.
 
@@ -38,7 +40,7 @@ func (r Route) traffic() traffic {
 	}
 }
 
-func (l *lane[R]) weigh(r R) int {
+func (l *lane) weigh(r *protocol.Request) int {
 	route := l.node.handler.Route(r)
 	if route.Page {
 		return max(weightOf(route.Bytes), l.pageWeight)
@@ -48,7 +50,7 @@ func (l *lane[R]) weigh(r R) int {
 
 // learnPageWeight is told the weight of the largest page in a batch. One small page says little
 // of the next, so the estimate falls by steps.
-func (l *lane[R]) learnPageWeight(largest int) {
+func (l *lane) learnPageWeight(largest int) {
 	l.pageWeight = max(largest, l.pageWeight/4, minPageWeight)
 }
 

@@ -16,8 +16,8 @@ import (
 const maxSends = 16
 
 // A worker is a goroutine that carries one batch of its lane's requests at a time.
-type worker[R any] struct {
-	lane   *lane[R]
+type worker struct {
+	lane   *lane
 	wake   chan bool       // true: there is work; false: exit
 	ctx    context.Context // ends with the worker, or when it is abandoned
 	cancel context.CancelFunc
@@ -33,17 +33,17 @@ type worker[R any] struct {
 	// Whoever turns blocked from true to false owns the fields below it. If that is
 	// not the worker, the worker has been abandoned.
 	blocked  atomic.Bool
-	requests []R       // not yet answered
-	attempts []attempt // one for each of requests
-	outcome  outcome   // of the batch so far
-	identity identity  // the lane's, when the batch left
-	inquiry  inquiry   // of the present pipeline
+	requests []*protocol.Request // not yet answered
+	attempts []attempt           // one for each of requests
+	outcome  outcome             // of the batch so far
+	identity identity            // the lane's, when the batch left
+	inquiry  inquiry             // of the present pipeline
 
 	// Buffers that are used again for each batch.
 	pipe     redis.Pipeliner // only exchange touches it
 	command  Command
 	merger   merger
-	answered []R
+	answered []*protocol.Request
 	replies  []Reply
 }
 
@@ -70,8 +70,8 @@ type attempt struct {
 	asking            bool
 }
 
-func startWorker[R any](l *lane[R]) *worker[R] {
-	w := &worker[R]{lane: l, wake: make(chan bool, 1)}
+func startWorker(l *lane) *worker {
+	w := &worker{lane: l, wake: make(chan bool, 1)}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	l.node.work.Add()
 	go func() {
@@ -88,7 +88,7 @@ func startWorker[R any](l *lane[R]) *worker[R] {
 
 // serve carries batches until there are no more, and reports false if the worker
 // was abandoned meanwhile.
-func (w *worker[R]) serve() bool {
+func (w *worker) serve() bool {
 	l, n := w.lane, w.lane.node
 	n.mu.Lock()
 	if l.inFlight > 0 {
@@ -138,9 +138,9 @@ func (w *worker[R]) serve() bool {
 }
 
 // carry sees the worker's requests through. It reports false if the worker was abandoned.
-func (w *worker[R]) carry() (ok bool) {
+func (w *worker) carry() (ok bool) {
 	l, n := w.lane, w.lane.node
-	defer func(all []R) {
+	defer func(all []*protocol.Request) {
 		if ok {
 			clear(all)
 		}
@@ -174,21 +174,21 @@ func (w *worker[R]) carry() (ok bool) {
 	return true
 }
 
-func (w *worker[R]) depart() {
+func (w *worker) depart() {
 	w.requests = w.lane.node.handler.Depart(w.requests)
 	w.attempts = append(w.attempts[:0], make([]attempt, len(w.requests))...)
 }
 
 // block runs f, which may wait for Redis and must not touch the requests. It reports
 // false if the worker was abandoned meanwhile.
-func (w *worker[R]) block(f func()) bool {
+func (w *worker) block(f func()) bool {
 	w.blocked.Store(true)
 	f()
 	return w.blocked.CompareAndSwap(true, false)
 }
 
 // encode makes a pipeline of the requests that go where the first one does.
-func (w *worker[R]) encode() *pipeline {
+func (w *worker) encode() *pipeline {
 	h, c := w.lane.node.handler, &w.command
 	p := newPipeline(w.ctx, len(w.requests))
 	if len(w.requests) == 1 {
@@ -215,7 +215,7 @@ func (w *worker[R]) encode() *pipeline {
 }
 
 // settle delivers p's replies, and keeps the requests that are still to be sent.
-func (w *worker[R]) settle(p *pipeline, mayResend bool) {
+func (w *worker) settle(p *pipeline, mayResend bool) {
 	n, addr, left := w.lane.node, w.attempts[0].addr, 0
 	reload := false
 	for i, r := range w.requests {
@@ -252,7 +252,7 @@ func (w *worker[R]) settle(p *pipeline, mayResend bool) {
 
 // retry reports whether the reply that c brought shows that a request did not run and
 // might if sent again at once, and adjusts a to that end.
-func (l *lane[R]) retry(a *attempt, reply *Reply, c *command) bool {
+func (l *lane) retry(a *attempt, reply *Reply, c *command) bool {
 	switch err := reply.Err; {
 	case c.merged > 0:
 		return l.node.retryMerged(a, reply)
@@ -279,7 +279,7 @@ func (l *lane[R]) retry(a *attempt, reply *Reply, c *command) bool {
 }
 
 // fail answers all the requests with err.
-func (w *worker[R]) fail(err error) {
+func (w *worker) fail(err error) {
 	for _, r := range w.requests {
 		w.answered, w.replies = append(w.answered, r), append(w.replies, Reply{Err: err})
 	}
@@ -287,7 +287,7 @@ func (w *worker[R]) fail(err error) {
 	w.deliver()
 }
 
-func (w *worker[R]) deliver() {
+func (w *worker) deliver() {
 	if len(w.answered) > 0 {
 		w.lane.node.handler.Done(w.answered, w.replies)
 	}
