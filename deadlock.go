@@ -98,11 +98,12 @@ func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()
 	}
 }
 
-// leasesOf returns the leases of l that ctx descends from. Nested ones count once.
+// leasesOf returns the leases of l that ctx descends from. Nested ones count once. One that has been
+// unlocked does not count, though its key may still be held for another that shared it.
 func (l *Locker) leasesOf(ctx context.Context) []*protocol.Lease {
 	leases := map[*protocol.Lease]bool{}
 	for outer := LeaseFrom(ctx); outer != nil; outer = LeaseFrom(outer.caller) {
-		if outer.state.lock.locker == l {
+		if outer.state.lock.locker == l && outer.Err() == nil {
 			leases[&outer.state.core] = true
 		}
 	}

@@ -297,3 +297,19 @@ func TestWaitsThatSoonEndByThemselvesAreNoDeadlock(t *testing.T) {
 		require.NoError(e, testenv.Receive(e, done))
 	})
 }
+
+// The key stays held for the nested lease, whose owner waits for nothing.
+func TestWaitUnderALeaseThatWasUnlockedHoldsNothing(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		x, y := e.Locker(), e.Locker()
+		outer, yHolds := e.Take(x.Reentrant("a")), e.Take(y.Mutex("b"))
+		later := context.WithoutCancel(outer.Context())
+		nested := e.TakeWith(later, x.Reentrant("a"))
+		e.Unlock(outer)
+		first, second := testenv.Start(later, x.Mutex("b"), redislock.Forever), inside(e, yHolds, y.Mutex("a"))
+		time.Sleep(40 * time.Second)
+		e.Unlock(nested)
+		require.NoError(e, testenv.Receive(e, second))
+		e.Granted(first)
+	})
+}
