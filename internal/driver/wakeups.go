@@ -48,8 +48,8 @@ func (l listener) Message(payload string) {
 		switch {
 		case m.Done:
 			c.JobDone(m.Ticket)
-		case m.Try > 0:
-			c.HandedOver(m.Ticket, m.Try)
+		case m.Sent > 0:
+			c.HandedOver(m.Ticket, m.Sent)
 		default:
 			c.Woken(m.Ticket)
 		}

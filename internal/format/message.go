@@ -10,7 +10,7 @@ import (
 // A Message is what a script published to a Locker.
 type Message struct {
 	Ticket uint64
-	Try    protocol.Time // of the entry that was handed the lock; 0 if it is only to ask again
+	Sent   protocol.Time // of the entry that was handed the lock; 0 if it is only to ask again
 	Done   bool
 }
 
@@ -24,7 +24,7 @@ func (f Format) ParseMessage(payload string) (m Message, ok bool) {
 	}
 	var err error
 	m.Ticket, err = strconv.ParseUint(number, 10, 64)
-	try, _ := strconv.ParseInt(detail, 10, 64)
-	m.Try, m.Done = protocol.Time(try), detail == "done"
+	sent, _ := strconv.ParseInt(detail, 10, 64)
+	m.Sent, m.Done = protocol.Time(sent), detail == "done"
 	return m, err == nil
 }

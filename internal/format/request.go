@@ -30,16 +30,13 @@ func (f Format) Ticket(n uint64) string {
 	return f.LockerID + ":" + strconv.FormatUint(n, 10)
 }
 
-// order says how a release may serve a waiter. Format 1's scripts hand over to
-// any number of "fifo" waiters of a kind that they do not know, and to no others.
+// order says how a release may serve a waiter.
 func (f Format) order(spec *protocol.Spec) string {
 	switch {
 	case !f.Ordered:
 		return "race"
 	case spec.PollEvery > 0:
 		return "polling"
-	case spec.Weighted:
-		return "weighted"
 	default:
 		return "fifo"
 	}

@@ -113,7 +113,7 @@ func (p *process) receive(key string, m model.Message) {
 	switch m.Kind {
 	case model.HandedOver:
 		p.world.counts[handOvers]++
-		p.client.HandedOver(m.Ticket, m.Try)
+		p.client.HandedOver(m.Ticket, m.Sent)
 	case model.Woken:
 		p.client.Woken(m.Ticket)
 	case model.JobDone:

@@ -53,10 +53,10 @@ func (o outcome) messages(t testingT) (all []model.Message) {
 				continue
 			}
 			require.Equal(t, f.Channel(), c.key)
-			message := model.Message{Kind: model.Woken, Client: client, Ticket: m.Ticket, Try: m.Try}
+			message := model.Message{Kind: model.Woken, Client: client, Ticket: m.Ticket, Sent: m.Sent}
 			if m.Done {
 				message.Kind = model.JobDone
-			} else if m.Try > 0 {
+			} else if m.Sent > 0 {
 				message.Kind = model.HandedOver
 			}
 			all = append(all, message)
@@ -163,7 +163,7 @@ type caller struct {
 }
 
 func newCaller(n int, kind string, ttl time.Duration) *caller {
-	c := &caller{client: n % clients, ticket: uint64(n + 1), spec: &protocol.Spec{Options: &protocol.Options{TTL: ttl}, Kind: kind, Weighted: strings.Contains(kind, "/")}}
+	c := &caller{client: n % clients, ticket: uint64(n + 1), spec: &protocol.Spec{Options: &protocol.Options{TTL: ttl}, Kind: kind}}
 	if kind != protocol.MutexKind {
 		c.spec.Holder = "pid=1"
 	}

@@ -18,6 +18,8 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
+
+	"github.com/redislock/redislock/internal/testkit/testredis"
 )
 
 // release is the commit that the checkout must run beside.
@@ -38,7 +40,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer func() { _ = os.RemoveAll(buildDir) }()
-	m.Run()
+	testredis.WithAgedServers(m.Run)
 }
 
 var errNoHistory = errors.New("these tests need a clone that has the released commit")

@@ -31,7 +31,7 @@ type Waiter struct {
 	Place               int64
 	Token, Kind, Holder string
 	Deadline            time.Duration
-	Try                 protocol.Time
+	Sent                protocol.Time
 	Priority            int
 	Polls               bool
 	Listens             bool // so it is dead if nobody does

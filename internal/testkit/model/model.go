@@ -57,7 +57,7 @@ type Message struct {
 	Kind   MessageKind
 	Client int
 	Ticket uint64
-	Try    protocol.Time // for HandedOver
+	Sent   protocol.Time // for HandedOver
 }
 
 // A MessageKind names the method of protocol.Client that a Message is for.

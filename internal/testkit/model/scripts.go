@@ -157,7 +157,7 @@ func (s *script) enqueue() (place int64) {
 	r := s.request
 	w := Waiter{
 		Client: s.client, Ticket: r.Ticket, Token: r.Token, Kind: r.Spec.Kind, Holder: r.Spec.Holder,
-		Deadline: s.now + protocol.QueueEntryTTL, Try: r.Sent, Priority: r.Spec.QueuePriority, Polls: r.Spec.PollEvery > 0, Listens: r.Delivery >= protocol.Direct,
+		Deadline: s.now + protocol.QueueEntryTTL, Sent: r.Sent, Priority: r.Spec.QueuePriority, Polls: r.Spec.PollEvery > 0, Listens: r.Delivery >= protocol.Direct,
 	}
 	if s.mustClaim() {
 		w.Token += ClaimSuffix
@@ -195,7 +195,7 @@ func (s *script) heartbeat() protocol.Reply {
 		for _, ticket := range beat.Tickets {
 			if i := s.position(s.client, ticket); i >= 0 {
 				w := &s.queue[i]
-				w.Deadline, w.Try, w.Listens = s.queueExpiry, r.Sent, reply.Listeners > 0
+				w.Deadline, w.Sent, w.Listens = s.queueExpiry, r.Sent, reply.Listeners > 0
 			}
 		}
 		if delete(s.vouched, s.client); beat.More {

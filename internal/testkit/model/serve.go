@@ -55,7 +55,7 @@ func (s *script) serve(own uint64) bool {
 			if expiry := s.deadline(&w, s.now); !s.extend(w.Token, expiry) {
 				s.add(w.Token, w.Kind, w.Holder, expiry)
 			}
-			message.Kind, message.Try = HandedOver, w.Try
+			message.Kind, message.Sent = HandedOver, w.Sent
 		}
 		s.bus.Publish(message)
 		if w.Kind == protocol.MutexKind || !s.server.Ordered && w.Kind != sharedKind {
