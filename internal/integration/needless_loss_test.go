@@ -28,7 +28,7 @@ func TestWorkThatEndedInTimeIsNotLostThoughItsReleaseIsLate(t *testing.T) {
 			return nil
 		}))
 
-		lease := e.HandOver("busy", kind(l, "busy"), 0)
+		lease := e.HotHandOver("busy", kind(l, "busy"), 0)
 		e.Settle()
 		freeze()
 		e.Unlock(lease)
@@ -46,7 +46,7 @@ func TestLeaseWonFromTheQueueSurvivesAnOutageLikeAnyOther(t *testing.T) {
 			for _, waited := range []time.Duration{0, 700 * time.Millisecond} {
 				for _, outage := range []time.Duration{4 * time.Second, 15 * time.Second} {
 					key := fmt.Sprint(i, waited, outage)
-					lease := e.HandOver(key, kind(l, key), waited)
+					lease := e.HotHandOver(key, kind(l, key), waited)
 					time.Sleep(21 * time.Millisecond)
 					fail()
 					time.Sleep(outage)
@@ -64,7 +64,7 @@ func TestUnlockAfterCloseIsNoLossJustAfterAHandOver(t *testing.T) {
 	testenv.EveryKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
 		l, ls := e.WarmLocker()
 		ls.Delay(5 * time.Millisecond)
-		lease := e.HandOver("k", kind(l, "k"), 100*time.Millisecond)
+		lease := e.HotHandOver("k", kind(l, "k"), 100*time.Millisecond)
 		require.NoError(e, l.Close())
 		time.Sleep(4 * time.Second)
 		e.Only(lease.Err(), redislock.ErrClosed)

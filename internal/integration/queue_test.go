@@ -34,10 +34,11 @@ func TestWaitersAreServedInOrderWithoutDelay(t *testing.T) {
 	})
 }
 
-func TestHandOverNeedsNoRoundTripAndIsThenExtended(t *testing.T) {
+func TestHandOverOfAHotKeyNeedsNoRoundTripAndIsThenExtended(t *testing.T) {
 	testenv.EachKind(t, []string{"miniredis"}, func(e *testenv.Env, kind testenv.Maker) {
-		lease := e.Take(kind(e.Locker(), "k"))
 		l, ls := e.WarmLocker()
+		e.Unlock(e.HandOver("k", kind(l, "k"), 0))
+		lease := e.Take(kind(e.Locker(), "k"))
 		waiter := e.Enqueue(e.Ctx, "k", kind(l, "k"))
 		time.Sleep(1500 * time.Millisecond)
 		sent := ls[0].Requests()
@@ -233,10 +234,8 @@ func TestNewcomerDoesNotJumpTheQueueWhenTheKeyExpires(t *testing.T) {
 
 func TestCloseJustAfterAHandOverLeavesTheWholeTTL(t *testing.T) {
 	testenv.On(t, testenv.Single, func(e *testenv.Env) {
-		lease, l := e.Take(e.Locker().Mutex("k")), e.Locker(redislock.WithTTL(time.Hour))
-		waiter := e.Enqueue(e.Ctx, "k", l.Mutex("k"))
-		e.Unlock(lease)
-		e.Granted(waiter)
+		l := e.Locker(redislock.WithTTL(time.Hour))
+		e.HotHandOver("k", l.Mutex("k"), 0)
 		require.NoError(e, l.Close())
 		require.Greater(e, e.Redis.PTTL(e.Ctx, "k").Val(), 59*time.Minute)
 	})

@@ -304,3 +304,12 @@ func (e *Env) HandOver(key string, l *redislock.Lock, d time.Duration) *redisloc
 	e.Unlock(first)
 	return e.Granted(waiter)
 }
+
+// HotHandOver is HandOver for a key that l's Locker has just held for a moment. Only such a lease
+// begins on the hand-over's message alone.
+func (e *Env) HotHandOver(key string, l *redislock.Lock, d time.Duration) *redislock.Lease {
+	e.Helper()
+	e.Unlock(e.HandOver(key, l, 0))
+	e.Settle()
+	return e.HandOver(key, l, d)
+}
