@@ -105,7 +105,7 @@ func (l *Locker) newLock(s format.Kind, opts []Option, keys ...string) *Lock {
 		lock.reject(lock.configure(opts))
 	}
 	s.Owner, s.Weight = lock.owner(), lock.cfg.weight
-	lock.spec = protocol.Spec{Options: &lock.cfg.Options, Kind: s.String(), Weighted: s.Weighted()}
+	lock.spec = protocol.Spec{Options: &lock.cfg.Options, Kind: s.String()}
 	if lock.kind != KindMutex {
 		lock.spec.Holder = lock.cfg.holder
 	}

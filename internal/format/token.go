@@ -99,12 +99,9 @@ type Kind struct {
 	Weight  int
 }
 
-// Weighted reports whether a hold takes more than one permit.
-func (s Kind) Weighted() bool { return s.Name == semaphore && s.Weight > 1 }
-
 func (s Kind) String() string {
 	switch {
-	case s.Weighted():
+	case s.Name == semaphore && s.Weight > 1:
 		return s.Name + ":" + strconv.Itoa(s.Permits) + "/" + strconv.Itoa(s.Weight)
 	case s.Name == semaphore:
 		return s.Name + ":" + strconv.Itoa(s.Permits)

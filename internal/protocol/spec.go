@@ -31,9 +31,6 @@ type Spec struct {
 	*Options
 	Kind   string // as the scripts know it
 	Holder string // what is stored beside a token
-	// Weighted marks a Kind that the first release's scripts cannot hand over. They only
-	// remove its entry, yet publish the same message as for a hand-over.
-	Weighted bool
 	// Remember is how long a success is remembered, if the lock is a Once.
 	Remember time.Duration
 	// Result is stored with that success, if it is not nil. It may be set until the release.
