@@ -94,7 +94,8 @@ func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) er
 	return l.Mutex(key, opts...).Do(ctx, Forever, fn)
 }
 
-// Stats describes a Locker's own leases and waiters. Nested leases are not counted.
+// Stats describes a Locker's own leases and waiters. Nested leases are not counted. A key that
+// WithLinger keeps is one lease, and those who wait for a turn on it are not counted.
 type Stats struct {
 	Held        int           // leases that are neither unlocked nor lost; Close stops looking for losses
 	Waiting     int           // acquires in progress
@@ -111,7 +112,8 @@ func (l *Locker) Stats() (s Stats) {
 // Close wakes waiters with ErrClosed, ends the contexts of leases, stops their
 // renewal, and waits up to 5 s for pending clean-ups; what it could not clean up
 // expires. It deletes no held key, since the work may still be running: Unlock
-// still does. It leaves the Redis client open, and always returns nil.
+// still does. It does free a key that WithLinger keeps and nobody is using. It leaves the
+// Redis client open, and always returns nil.
 //
 // A process that exits right after Close leaves its keys held until they expire. To
 // hand them on at once, use Shutdown.

@@ -192,7 +192,7 @@ func (s *spread) lead(ctx context.Context, lock *Lock, fn func(context.Context, 
 	ctx, stop := context.WithCancel(ctx)
 	s.running[key] = stop
 	go func() {
-		e := ending{key: key, final: true, err: fmt.Errorf("redislock: %q: fn called runtime.Goexit", key)}
+		e := ending{key: key, final: true, err: &KeyError{key, fmt.Errorf("redislock: %q: fn called runtime.Goexit", key)}}
 		defer func() {
 			if value := recover(); value != nil {
 				e.panicked = fmt.Errorf("redislock: %q: fn panicked: %v\n\n%s", key, value, debug.Stack())
