@@ -186,6 +186,7 @@ func TestCheckTrySaysWhatFails(t *testing.T) {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
 			s := testredis.Start(t, "user app on >pw ~* &* +@all "+rule)
+			s.AwaitAge() // or the first lock would be renewed during the pause, before its step
 			r := at(server, "redis://app:pw@"+s.Addr).do(t, "check", "--try")
 			require.Regexp(t, want, r.stdout)
 			require.Equal(t, 1, r.code)

@@ -184,3 +184,25 @@ func (w witness) alive() bool {
 	_, err := syscall.Read(w.fd, make([]byte, 1))
 	return errors.Is(err, syscall.EAGAIN) // with no writer left, it is the end of the file
 }
+
+// Failure cases removed and restart. With this TTL, the first renewal is ten minutes away.
+func TestCommandIsStoppedSoonAfterRedisLosesItsKey(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*testing.T, *testredis.Server) error{
+		"removed": func(t *testing.T, s *testredis.Server) error { return s.Client(t).Del(t.Context(), "k").Err() },
+		"restart": func(_ *testing.T, s *testredis.Server) error { return s.Restart() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := testredis.Start(t)
+			p := at(server, "redis://"+s.Addr).holding(t, `trap 'echo term; exit' TERM; sleep 100 & echo ready; wait`, "--ttl", "1h", "k")
+			require.NoError(t, lose(t, s))
+			lost := time.Now()
+			p.stdout.await(t, "term")
+			took := time.Since(lost)
+			t.Logf("TERM came after %v", took)
+			require.Less(t, took, 3*time.Second, "half a second, and room for a busy machine")
+			require.Equal(t, 75, p.wait(t).code)
+		})
+	}
+}

@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binary).CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "go build: %v\n%s", err, out)
 	} else {
-		code = m.Run()
+		code = testredis.WithAgedServers(m.Run)
 	}
 	_ = os.RemoveAll(dir)
 	os.Exit(code)

@@ -4,6 +4,8 @@ package main
 
 import (
 	"fmt"
+	"net"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -136,4 +138,23 @@ func TestOnceDoesNotRememberACommandStoppedFromTheKeyboard(t *testing.T) {
 		require.Equal(t, c.recorded, e.status(t, name).Held, name)
 		require.Equal(t, c.recorded, strings.Contains(console.screen.String(), "status 0."), name)
 	}
+}
+
+func TestSignalEndsTheTriesToRecordASuccess(t *testing.T) {
+	t.Parallel()
+	e, client := oneServer(t)
+	p := e.holding(t, hold, "--once", "1h", "--ttl", "1h", "k")
+	// The server becomes a replica, which refuses writes and keeps its data.
+	host, port, _ := net.SplitHostPort(nowhere(t))
+	require.NoError(t, client.Do(t.Context(), "replicaof", host, port).Err())
+	require.NoError(t, client.ConfigResetStat(t.Context()).Err())
+	require.NoError(t, p.stdin.Close())
+	until(t, func() bool {
+		refusals, _ := strconv.Atoi(client.InfoMap(t.Context()).Item("Stats", "total_error_replies"))
+		return refusals > 5
+	}, "the success is not being retried")
+	p.signal(t, syscall.SIGTERM)
+	r := p.wait(t)
+	require.Zero(t, r.code)
+	require.Contains(t, r.stderr, "may be run again")
 }

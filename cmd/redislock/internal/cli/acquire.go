@@ -40,14 +40,7 @@ func (a *acquirer) attempt(take func(context.Context) error) error {
 	a.signals = child.CatchSignals()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	a.stopWaiting = cancelOn(cancel, func(ctx context.Context) error {
-		select {
-		case s := <-a.signals:
-			return exit.Signalled{Signal: s.(syscall.Signal)}
-		case <-ctx.Done():
-			return nil
-		}
-	})
+	a.stopWaiting = cancelOnSignal(cancel, a.signals)
 	err := take(ctx)
 	if interrupted := a.stopWaiting(); interrupted != nil {
 		return interrupted
@@ -59,6 +52,18 @@ func (a *acquirer) attempt(take func(context.Context) error) error {
 		return a.conflict
 	}
 	return err
+}
+
+// cancelOnSignal is cancelOn for the first of signals.
+func cancelOnSignal(cancel context.CancelCauseFunc, signals <-chan os.Signal) (stop func() error) {
+	return cancelOn(cancel, func(ctx context.Context) error {
+		select {
+		case s := <-signals:
+			return exit.Signalled{Signal: s.(syscall.Signal)}
+		case <-ctx.Done():
+			return nil
+		}
+	})
 }
 
 // cancelOn runs watch, and cancels with its error, if any. The function that it returns

@@ -42,15 +42,17 @@ func Lock(args []string) error {
 		return cannotPrintToken(errors.New("stdout is closed; to discard the token, use >/dev/null"))
 	}
 	return a.attempt(func(ctx context.Context) error {
-		lease, err := a.acquire(ctx, redislock.WithTTL(ttl), redislock.WithoutWatchdog())
+		lease, err := a.acquire(ctx, redislock.WithTTL(ttl))
 		if err != nil {
 			return err
 		}
-		if err = a.printToken(ctx, lease, ttl); err != nil {
-			// Nobody has the token, so nobody else could release it.
-			if failed := lease.Unlock(ctx); errors.Is(failed, redislock.ErrUnavailable) {
-				display.Sayf("the lock is left to expire: %v", failed)
-			}
+		if err = a.printToken(ctx, lease, ttl); err == nil {
+			lease.Abandon()
+			return nil
+		}
+		// Nobody has the token, so nobody else could release it.
+		if failed := lease.Unlock(ctx); errors.Is(failed, redislock.ErrUnavailable) {
+			display.Sayf("the lock is left to expire: %v", failed)
 		}
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/cmd/redislock/internal/child"
 	"github.com/redislock/redislock/cmd/redislock/internal/display"
 	"github.com/redislock/redislock/cmd/redislock/internal/exit"
 )
@@ -40,6 +41,7 @@ func (r *runner) runOnce(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stopTiming := cancelOn(cancel, r.awaitConflict)
+	stopListening := func() error { return nil }
 	var ending error
 	ran, err := r.locker.Once(ctx, r.key, r.job.keep, func(ctx context.Context) error {
 		lease := redislock.LeaseFrom(ctx)
@@ -50,6 +52,8 @@ func (r *runner) runOnce(ctx context.Context) error {
 			// A script that traps TERM may exit with 0 half way through its work.
 			stop := r.child.ToldToStop()
 			if stop == nil {
+				// During an outage, Once tries to record the success for up to a TTL. A signal cuts that short.
+				stopListening = cancelOnSignal(cancel, child.CatchSignals())
 				return nil
 			}
 			r.child.Terminate() // the next host is about to do the same work
@@ -59,6 +63,7 @@ func (r *runner) runOnce(ctx context.Context) error {
 		ending = r.release(ctx, lease, ending) // Once would not tell of a release that fails
 		return ending
 	}, append(r.job.timing.Options(), r.options()...)...)
+	_ = stopListening() // the command has succeeded all the same
 	timedOut := stopTiming()
 
 	switch {

@@ -53,7 +53,10 @@ func Extend(args []string) error {
 // renew makes a token's hold last at least ttl from now. A failure leaves the hold in place.
 func renew(d *connect.Deployment, key, token string, ttl time.Duration) error {
 	resume := func(ctx context.Context) error {
-		_, err := d.Resume(ctx, key, token, redislock.WithTTL(ttl), redislock.WithoutWatchdog())
+		lease, err := d.Resume(ctx, key, token, redislock.WithTTL(ttl))
+		if err == nil {
+			lease.Abandon()
+		}
 		return err
 	}
 	if err := badArgument(resume); err != nil {
