@@ -62,6 +62,7 @@ func oneIf(b bool) int64 {
 
 // Encode lays out a request's keys and arguments.
 func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(protocol.Time) time.Time) {
+	cmd.Identify = r.Identify
 	if q := r.Query; q != nil {
 		cmd.Script, cmd.Keys = f.Scripts[q.Script], append(cmd.Keys, q.Keys...)
 		for _, arg := range q.Args {
@@ -69,7 +70,7 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		}
 		return
 	}
-	cmd.Keys, cmd.Identify = append(cmd.Keys, r.Key), r.Identify
+	cmd.Keys = append(cmd.Keys, r.Key)
 	if r.Op == protocol.OpCheck {
 		encodeCheck(r, cmd)
 		return
@@ -104,6 +105,8 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		cmd.Mergeable = true
 		if cmd.Args = append(cmd.Args, r.Token, millis(r.TTL)); r.Since != 0 || r.Guarded {
 			cmd.Args = append(cmd.Args, timeAt(r.Since).UnixMilli())
+		} else if r.Spec.Slot != nil { // a semaphore's hold has no Since, and only Resume is Guarded
+			cmd.Args = append(cmd.Args, int64(0), int64(0), int64(*r.Spec.Slot))
 		}
 		if r.Guarded {
 			cmd.Args = append(cmd.Args, millis(r.Spec.RestartGuard))
