@@ -8,22 +8,32 @@
 -- Repeated it returns the same number.
 
 --#include holds.lua
---#include scan.lua
 
 -- Enough for 2,048 holds whose descriptions come to 1 MiB.
-local SLOT_BUDGET = 3400
+local MAX_FIELDS, MAX_BYTES = 2048 + 2, 1280 * 1024
 
+-- This reads every hold, so it does less for each than scanHash would, and in larger pages.
 local function claimLowest()
-  local taken, expired = {}, {}
-  local cursor = scanHash(lock, '0', SLOT_BUDGET, function(other, expiry, rest)
-    local slot = rest and tonumber(slotOf(rest) or '')
-    if slot then
-      (expiry > now() and taken or expired)[slot] = other
-    end
-  end)
-  if cursor ~= '0' then
+  if redis.call('HLEN', lock) > MAX_FIELDS then
     return nil
   end
+  local taken, expired, cursor, bytes, time = {}, {}, '0', 0, now()
+  repeat
+    local page = redis.call('HSCAN', lock, cursor, 'COUNT', '64')
+    local fields = page[2]
+    for i = 2, #fields, 2 do
+      local value = fields[i]
+      local slot, expiry = slotOf(value), string.match(value, '^%d+')
+      if slot and expiry then
+        (tonumber(expiry) > time and taken or expired)[tonumber(slot)] = fields[i - 1]
+      end
+      bytes = bytes + #value
+    end
+    if bytes > MAX_BYTES then
+      return nil
+    end
+    cursor = page[1]
+  until cursor == '0'
   local slot = 0
   while taken[slot] do
     slot = slot + 1
