@@ -12,13 +12,13 @@ import (
 )
 
 func ExampleWithDeadlockTimeout() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	alice, err := lock.Mutex("alice").TryLock(ctx)
+	alice, err := locker.Mutex("alice").TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
-	bob, err := lock.Mutex("bob").TryLock(ctx)
+	bob, err := locker.Mutex("bob").TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -26,7 +26,7 @@ func ExampleWithDeadlockTimeout() {
 
 	// Each holder waits for the other's key. A wait knows from its context what it holds.
 	other := make(chan error)
-	go func() { other <- errors.Join(lock.Do(bob.Context(), "alice", transfer), bob.Unlock(ctx)) }()
+	go func() { other <- errors.Join(locker.Do(bob.Context(), "alice", transfer), bob.Unlock(ctx)) }()
 
 	// Both waits get EventDeadlock. Only one that has a timeout may be ended.
 	reports := make(chan redislock.Event, 1)
@@ -35,7 +35,7 @@ func ExampleWithDeadlockTimeout() {
 			reports <- e // e.Err names the keys, hosts and PIDs of the cycle
 		}
 	}
-	err = lock.Do(alice.Context(), "bob", transfer, redislock.WithDeadlockTimeout(time.Second), redislock.WithHook(report))
+	err = locker.Do(alice.Context(), "bob", transfer, redislock.WithDeadlockTimeout(time.Second), redislock.WithHook(report))
 	fmt.Println("deadlocked while waiting for", (<-reports).Key)
 	fmt.Println("gave up:", errors.Is(err, redislock.ErrDeadlock))
 	fmt.Println(alice.Unlock(ctx), <-other)
@@ -46,9 +46,9 @@ func ExampleWithDeadlockTimeout() {
 }
 
 func ExampleWithPriority() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	holder, err := lock.Mutex("index").TryLock(ctx)
+	holder, err := locker.Mutex("index").TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -56,7 +56,7 @@ func ExampleWithPriority() {
 	var waiters sync.WaitGroup
 	queue := func(name string, priority int) {
 		waiters.Go(func() {
-			err := lock.Do(ctx, "index", func(context.Context) error {
+			err := locker.Do(ctx, "index", func(context.Context) error {
 				fmt.Println(name)
 				return nil
 			}, redislock.WithPriority(priority))
@@ -79,16 +79,16 @@ func ExampleWithPriority() {
 }
 
 func ExampleLease_Wanted() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	batch, err := lock.Mutex("index").TryLock(ctx)
+	batch, err := locker.Mutex("index").TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
 
 	request := make(chan error)
 	go func() {
-		request <- lock.Do(ctx, "index", func(context.Context) error {
+		request <- locker.Do(ctx, "index", func(context.Context) error {
 			fmt.Println("the request is served")
 			return nil
 		}, redislock.WithPriority(5))
@@ -108,25 +108,25 @@ func ExampleLease_Wanted() {
 }
 
 func ExampleLocker_Revoke() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	stuck, err := lock.Mutex("backup", redislock.WithRenewEvery(100*time.Millisecond)).TryLock(ctx)
+	stuck, err := locker.Mutex("backup", redislock.WithRenewEvery(100*time.Millisecond)).TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	status, err := lock.Inspect(ctx, "backup")
+	status, err := locker.Inspect(ctx, "backup")
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(lock.Revoke(ctx, "backup", status.Holders[0].ID))
+	fmt.Println(locker.Revoke(ctx, "backup", status.Holders[0].ID))
 
 	<-stuck.Context().Done() // at its next renewal
-	_, err = lock.Mutex("backup").TryLock(ctx)
+	_, err = locker.Mutex("backup").TryLock(ctx)
 	fmt.Println("while the holder stops:", err)
 
 	fmt.Println("lost:", errors.Is(stuck.Unlock(ctx), redislock.ErrLost))
-	_, err = lock.Mutex("backup").Lock(ctx, 5*time.Second)
+	_, err = locker.Mutex("backup").Lock(ctx, 5*time.Second)
 	fmt.Println("once it has unlocked:", err)
 	// Output:
 	// <nil>
@@ -136,9 +136,9 @@ func ExampleLocker_Revoke() {
 }
 
 func ExampleLease_Downgrade() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	lease, err := lock.Mutex("catalog").TryLock(ctx)
+	lease, err := locker.Mutex("catalog").TryLock(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -146,9 +146,9 @@ func ExampleLease_Downgrade() {
 	// The writing is done, and the holder goes on to read what it wrote.
 	fmt.Println(lease.Downgrade(ctx))
 
-	_, err = lock.Shared("catalog").TryLock(ctx)
+	_, err = locker.Shared("catalog").TryLock(ctx)
 	fmt.Println("a reader:", err)
-	_, err = lock.Mutex("catalog").TryLock(ctx)
+	_, err = locker.Mutex("catalog").TryLock(ctx)
 	fmt.Println("a writer:", err)
 	// Output:
 	// <nil>
@@ -157,19 +157,19 @@ func ExampleLease_Downgrade() {
 }
 
 func ExampleLease_Lost() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	// The lease outlives the request that took it, and so its context is of no use.
 	request, endRequest := context.WithCancel(ctx)
-	lease, err := lock.Mutex("session").TryLock(request)
+	lease, err := locker.Mutex("session").TryLock(request)
 	if err != nil {
 		log.Fatal(err)
 	}
 	endRequest()
 	fmt.Println("context:", lease.Context().Err(), "- lease:", lease.Err())
 
-	if err := lock.ForceUnlock(ctx, "session"); err != nil {
+	if err := locker.ForceUnlock(ctx, "session"); err != nil {
 		log.Fatal(err)
 	}
 	<-lease.Lost()
@@ -180,7 +180,7 @@ func ExampleLease_Lost() {
 }
 
 func ExampleLock_Once() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	charge := func(context.Context) ([]byte, error) {
@@ -188,7 +188,7 @@ func ExampleLock_Once() {
 		return []byte("receipt 1042"), nil
 	}
 	for range 2 { // the client sends its request again
-		receipt, ran, err := lock.Mutex("payment:7f3a").Once(ctx, 5*time.Second, 24*time.Hour, charge)
+		receipt, ran, err := locker.Mutex("payment:7f3a").Once(ctx, 5*time.Second, 24*time.Hour, charge)
 		fmt.Println(string(receipt), ran, err)
 	}
 	// Output:

@@ -30,12 +30,12 @@ func exampleClient() (*redis.Client, func()) {
 // exampleLocker stands in for redislock.New.
 func exampleLocker(opts ...redislock.Option) (context.Context, *redislock.Locker, func()) {
 	rdb, stop := exampleClient()
-	lock, err := redislock.New(rdb, opts...)
+	locker, err := redislock.New(rdb, opts...)
 	if err != nil {
 		log.Fatal(err)
 	}
-	return context.Background(), lock, func() {
-		_ = lock.Close()
+	return context.Background(), locker, func() {
+		_ = locker.Close()
 		stop()
 	}
 }
@@ -44,13 +44,13 @@ func Example() {
 	rdb, stop := exampleClient()
 	defer stop()
 
-	lock, err := redislock.New(rdb) // one server, Sentinel or Cluster
+	locker, err := redislock.New(rdb) // one server, Sentinel or Cluster
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer func() { _ = lock.Close() }()
+	defer func() { _ = locker.Close() }()
 
-	err = lock.Do(context.Background(), "order:123", func(ctx context.Context) error {
+	err = locker.Do(context.Background(), "order:123", func(ctx context.Context) error {
 		fmt.Println("shipping")
 		return ctx.Err() // ctx ends if the lock is lost
 	})
@@ -61,14 +61,14 @@ func Example() {
 }
 
 func ExampleLock_Lock() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	lease, err := lock.Mutex("order:123").Lock(ctx, 5*time.Second)
+	lease, err := locker.Mutex("order:123").Lock(ctx, 5*time.Second)
 	if err != nil {
 		log.Fatal(err)
 	}
-	_, err = lock.Mutex("order:123").TryLock(ctx)
+	_, err = locker.Mutex("order:123").TryLock(ctx)
 	fmt.Println(errors.Is(err, redislock.ErrLocked), err)
 	fmt.Println(lease.Unlock(ctx))
 	// Output:
@@ -77,10 +77,10 @@ func ExampleLock_Lock() {
 }
 
 func ExampleLocker_Reentrant() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	cart := lock.Reentrant("cart:4")
+	cart := locker.Reentrant("cart:4")
 	err := cart.Do(ctx, time.Second, func(ctx context.Context) error {
 		return cart.Do(ctx, 0, func(context.Context) error {
 			fmt.Println("nested")
@@ -94,10 +94,10 @@ func ExampleLocker_Reentrant() {
 }
 
 func ExampleLocker_Shared() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	read, write := lock.Shared("doc:2"), lock.Mutex("doc:2")
+	read, write := locker.Shared("doc:2"), locker.Mutex("doc:2")
 	for _, l := range []*redislock.Lock{read, read, write} {
 		_, err := l.TryLock(ctx)
 		fmt.Println(err)
@@ -109,10 +109,10 @@ func ExampleLocker_Shared() {
 }
 
 func ExampleLocker_Semaphore() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	exports := lock.Semaphore("exports", 2)
+	exports := locker.Semaphore("exports", 2)
 	for range 3 {
 		_, err := exports.TryLock(ctx)
 		fmt.Println("admitted:", err == nil)
@@ -124,12 +124,12 @@ func ExampleLocker_Semaphore() {
 }
 
 func ExampleLocker_Multi() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	transfer := lock.Multi([]string{"account:9", "account:2"})
+	transfer := locker.Multi([]string{"account:9", "account:2"})
 	err := transfer.Do(ctx, time.Second, func(context.Context) error {
-		_, err := lock.Mutex("account:9").TryLock(context.Background())
+		_, err := locker.Mutex("account:9").TryLock(context.Background())
 		fmt.Println(err)
 		return nil
 	})
@@ -140,11 +140,11 @@ func ExampleLocker_Multi() {
 }
 
 func ExampleLock_Lead() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	ctx, shutDown := context.WithCancel(ctx)
-	err := lock.Mutex("scheduler").Lead(ctx, func(ctx context.Context) error {
+	err := locker.Mutex("scheduler").Lead(ctx, func(ctx context.Context) error {
 		fmt.Println("leading")
 		shutDown()
 		<-ctx.Done() // a loss would end ctx too, and Lead would campaign again
@@ -157,10 +157,10 @@ func ExampleLock_Lead() {
 }
 
 func ExampleWithMinHold() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	nightly := lock.Mutex("cron:report", redislock.WithMinHold(time.Hour))
+	nightly := locker.Mutex("cron:report", redislock.WithMinHold(time.Hour))
 	for _, host := range []string{"a", "b"} {
 		err := nightly.Do(ctx, 0, func(context.Context) error {
 			fmt.Println(host, "runs the job")
@@ -176,24 +176,24 @@ func ExampleWithMinHold() {
 }
 
 func ExampleWithHook() {
-	ctx, lock, stop := exampleLocker(redislock.WithHook(func(_ context.Context, e redislock.Event) {
+	ctx, locker, stop := exampleLocker(redislock.WithHook(func(_ context.Context, e redislock.Event) {
 		fmt.Println(e.Type, e.Key)
 	}))
 	defer stop()
 
-	_ = lock.Do(ctx, "order:123", func(context.Context) error { return nil })
+	_ = locker.Do(ctx, "order:123", func(context.Context) error { return nil })
 	// Output:
 	// acquired order:123
 	// released order:123
 }
 
 func ExampleLease_Fence() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	var highest int64 // the storage keeps this beside the data
 	for range 2 {
-		_ = lock.Do(ctx, "ledger", func(ctx context.Context) error {
+		_ = locker.Do(ctx, "ledger", func(ctx context.Context) error {
 			fence, err := redislock.LeaseFrom(ctx).Fence(ctx)
 			fmt.Println("newer than every earlier write:", fence > highest)
 			highest = fence
@@ -206,15 +206,15 @@ func ExampleLease_Fence() {
 }
 
 func ExampleLocker_Inspect() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	lease, _ := lock.Mutex("report:8", redislock.WithMetadata("run 41")).TryLock(ctx)
-	status, _ := lock.Inspect(ctx, "report:8")
+	lease, _ := locker.Mutex("report:8", redislock.WithMetadata("run 41")).TryLock(ctx)
+	status, _ := locker.Inspect(ctx, "report:8")
 	fmt.Println(status.Kind, status.Holders[0].Metadata, status.Waiting)
 
-	_ = lock.ForceUnlock(ctx, "report:8")
-	status, _ = lock.Inspect(ctx, "report:8")
+	_ = locker.ForceUnlock(ctx, "report:8")
+	status, _ = locker.Inspect(ctx, "report:8")
 	fmt.Println(status.Free(), errors.Is(lease.Err(), redislock.ErrLost))
 	// Output:
 	// mutex run 41 0
@@ -222,13 +222,13 @@ func ExampleLocker_Inspect() {
 }
 
 func ExampleLocker_Resume() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	first, _ := lock.Mutex("export:3", redislock.WithoutWatchdog()).TryLock(ctx)
+	first, _ := locker.Mutex("export:3", redislock.WithoutWatchdog()).TryLock(ctx)
 	token := first.Token() // send it along with the job
 
-	lease, err := lock.Resume(ctx, "export:3", token) // in the process that finishes the job
+	lease, err := locker.Resume(ctx, "export:3", token) // in the process that finishes the job
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -243,22 +243,22 @@ func ExampleNewRedlock() {
 		defer stop()
 		clients = append(clients, rdb)
 	}
-	lock, err := redislock.NewRedlock(clients)
+	locker, err := redislock.NewRedlock(clients)
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer func() { _ = lock.Close() }()
+	defer func() { _ = locker.Close() }()
 
-	fmt.Println(lock.Do(context.Background(), "order:123", func(context.Context) error { return nil }))
+	fmt.Println(locker.Do(context.Background(), "order:123", func(context.Context) error { return nil }))
 	// Output: <nil>
 }
 
 func ExampleLocker_Once() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	for _, result := range []error{errors.New("disk full"), nil, nil} { // three hosts
-		ran, err := lock.Once(ctx, "report:2026-03-01", 24*time.Hour, func(context.Context) error { return result })
+		ran, err := locker.Once(ctx, "report:2026-03-01", 24*time.Hour, func(context.Context) error { return result })
 		fmt.Println(ran, err)
 	}
 	// Output:
@@ -268,12 +268,12 @@ func ExampleLocker_Once() {
 }
 
 func ExampleWithWeight() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	_ = lock.Semaphore("gpu", 8, redislock.WithWeight(6)).Do(ctx, 0, func(context.Context) error {
+	_ = locker.Semaphore("gpu", 8, redislock.WithWeight(6)).Do(ctx, 0, func(context.Context) error {
 		for _, weight := range []int{4, 2} {
-			fmt.Println(weight, lock.Semaphore("gpu", 8, redislock.WithWeight(weight)).Do(ctx, 0, func(context.Context) error { return nil }))
+			fmt.Println(weight, locker.Semaphore("gpu", 8, redislock.WithWeight(weight)).Do(ctx, 0, func(context.Context) error { return nil }))
 		}
 		return nil
 	})
@@ -283,11 +283,11 @@ func ExampleWithWeight() {
 }
 
 func ExampleLocker_List() {
-	ctx, lock, stop := exampleLocker(redislock.WithPrefix("shop:"), redislock.WithMetadata("checkout"))
+	ctx, locker, stop := exampleLocker(redislock.WithPrefix("shop:"), redislock.WithMetadata("checkout"))
 	defer stop()
 
-	_ = lock.Do(ctx, "order:7", func(ctx context.Context) error {
-		for status, err := range lock.List(ctx, "order:") {
+	_ = locker.Do(ctx, "order:7", func(ctx context.Context) error {
+		for status, err := range locker.List(ctx, "order:") {
 			if err != nil {
 				return err
 			}
@@ -299,11 +299,11 @@ func ExampleLocker_List() {
 }
 
 func ExampleLocker_Watch() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
-	leader, _ := lock.Mutex("leader", redislock.WithMetadata("10.0.0.7:8080")).TryLock(ctx)
+	leader, _ := locker.Mutex("leader", redislock.WithMetadata("10.0.0.7:8080")).TryLock(ctx)
 
-	for status, err := range lock.Watch(ctx, "leader") {
+	for status, err := range locker.Watch(ctx, "leader") {
 		if err != nil {
 			continue // an outage; the watch goes on
 		}
@@ -320,12 +320,12 @@ func ExampleLocker_Watch() {
 }
 
 func ExampleLocker_Shutdown() {
-	ctx, lock, stop := exampleLocker()
+	ctx, locker, stop := exampleLocker()
 	defer stop()
 
 	leading := make(chan struct{})
 	go func() {
-		_ = lock.Mutex("leader").Lead(ctx, func(ctx context.Context) error {
+		_ = locker.Mutex("leader").Lead(ctx, func(ctx context.Context) error {
 			close(leading)
 			<-ctx.Done()
 			fmt.Println("stopping, still under the lock")
@@ -336,7 +336,7 @@ func ExampleLocker_Shutdown() {
 
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	fmt.Println(lock.Shutdown(ctx)) // the next leader can start now
+	fmt.Println(locker.Shutdown(ctx)) // the next leader can start now
 	// Output:
 	// stopping, still under the lock
 	// <nil>

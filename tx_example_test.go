@@ -14,11 +14,11 @@ import (
 func ExampleLease_Tx() {
 	rdb, stop := exampleClient()
 	defer stop()
-	lock, err := redislock.New(rdb)
+	locker, err := redislock.New(rdb)
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer func() { _ = lock.Close() }()
+	defer func() { _ = locker.Close() }()
 
 	deposit := func(ctx context.Context) error {
 		var balance *redis.IntCmd
@@ -34,9 +34,9 @@ func ExampleLease_Tx() {
 	}
 
 	ctx := context.Background()
-	fmt.Println(lock.Do(ctx, "{alice}:lock", deposit))
+	fmt.Println(locker.Do(ctx, "{alice}:lock", deposit))
 
-	err = lock.Do(ctx, "{alice}:lock", func(ctx context.Context) error {
+	err = locker.Do(ctx, "{alice}:lock", func(ctx context.Context) error {
 		rdb.Del(ctx, "{alice}:lock") // as if it had expired during a long pause
 		return deposit(ctx)
 	})

@@ -13,8 +13,8 @@ import (
 
 // This file is what a user's test looks like. ship is the code under test: it
 // takes a minute, and must stop if it loses the lock.
-func ship(ctx context.Context, lock *redislock.Locker, order string) error {
-	return lock.Mutex("order:"+order).Do(ctx, 10*time.Second, func(ctx context.Context) error {
+func ship(ctx context.Context, locker *redislock.Locker, order string) error {
+	return locker.Mutex("order:"+order).Do(ctx, 10*time.Second, func(ctx context.Context) error {
 		select {
 		case <-time.After(time.Minute):
 			return nil
@@ -40,9 +40,9 @@ func TestShip(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				lock := redislocktest.New(t)
-				c.arrange(lock)
-				if err := ship(t.Context(), lock.Locker, "7"); !errors.Is(err, c.want) {
+				locker := redislocktest.New(t)
+				c.arrange(locker)
+				if err := ship(t.Context(), locker.Locker, "7"); !errors.Is(err, c.want) {
 					t.Errorf("ship returned %v, want %v", err, c.want)
 				}
 			})

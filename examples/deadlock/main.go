@@ -23,7 +23,7 @@ func main() {
 			fmt.Println("found:", e.Err)
 		}
 	}
-	lock := demo.Must(redislock.New(redis.NewClient(demo.Redis()),
+	locker := demo.Must(redislock.New(redis.NewClient(demo.Redis()),
 		redislock.WithPrefix("redislock-example:"), redislock.WithHook(report), redislock.WithDeadlockTimeout(time.Second)))
 	balances := map[string]int{"alice": 100, "bob": 100}
 
@@ -34,9 +34,9 @@ func main() {
 	transfer := func(from, to string, amount int) {
 		meetTheOther := sync.OnceFunc(func() { haveFirst.Done(); haveFirst.Wait() })
 		for {
-			err := lock.Do(context.Background(), from, func(ctx context.Context) error {
+			err := locker.Do(context.Background(), from, func(ctx context.Context) error {
 				meetTheOther()
-				return lock.Do(ctx, to, func(context.Context) error { // ctx tells the wait what it holds
+				return locker.Do(ctx, to, func(context.Context) error { // ctx tells the wait what it holds
 					balances[from] -= amount
 					balances[to] += amount
 					fmt.Printf("%s paid %s %d\n", from, to, amount)
@@ -56,5 +56,5 @@ func main() {
 	transfers.Go(func() { transfer("bob", "alice", 5) })
 	transfers.Wait()
 	fmt.Printf("alice has %d, bob has %d\n", balances["alice"], balances["bob"])
-	demo.Check(lock.Close())
+	demo.Check(locker.Close())
 }

@@ -55,15 +55,15 @@ func (a *account) write(fence int64, balance int) error {
 func main() {
 	const key = "redislock-example:account"
 	ctx, savings := context.Background(), &account{balance: 1000}
-	lock := demo.Must(redislock.New(redis.NewClient(demo.Redis())))
+	locker := demo.Must(redislock.New(redis.NewClient(demo.Redis())))
 
 	// A paused process renews nothing. WithoutWatchdog stands in for that.
-	a := demo.Must(lock.Mutex(key, redislock.WithTTL(time.Second), redislock.WithoutWatchdog()).Lock(ctx, time.Minute))
+	a := demo.Must(locker.Mutex(key, redislock.WithTTL(time.Second), redislock.WithoutWatchdog()).Lock(ctx, time.Minute))
 	fenceA := demo.Must(a.Fence(ctx))
 	seenByA := demo.Must(savings.read(fenceA))
 	fmt.Println("A holds the lock with fence", fenceA, "reads", seenByA, "and is paused")
 
-	b := demo.Must(lock.Mutex(key).Lock(ctx, time.Minute))
+	b := demo.Must(locker.Mutex(key).Lock(ctx, time.Minute))
 	fenceB := demo.Must(b.Fence(ctx))
 	seenByB := demo.Must(savings.read(fenceB))
 	fmt.Println("B holds the lock with fence", fenceB, "and reads", seenByB)
@@ -78,5 +78,5 @@ func main() {
 	demo.Check(savings.write(fenceB, seenByB-200))
 	demo.Check(b.Unlock(ctx))
 	fmt.Println("B withdraws 200, which leaves", savings.balance)
-	demo.Check(lock.Close())
+	demo.Check(locker.Close())
 }

@@ -50,7 +50,7 @@ func sellOut(server *redis.Options, locked bool) int64 {
 	for range workers {
 		// Each worker stands for a process, with its own client and Locker.
 		rdb := redis.NewClient(server)
-		lock := demo.Must(redislock.New(rdb, redislock.WithTTL(ttl)))
+		locker := demo.Must(redislock.New(rdb, redislock.WithTTL(ttl)))
 		left := stock
 		sellOne := func(ctx context.Context) (err error) {
 			if left, err = rdb.Get(ctx, key).Int(); err != nil || left == 0 {
@@ -67,12 +67,12 @@ func sellOut(server *redis.Options, locked bool) int64 {
 		wg.Go(func() {
 			for left > 0 {
 				if locked {
-					demo.Check(lock.Do(ctx, key+":lock", sellOne))
+					demo.Check(locker.Do(ctx, key+":lock", sellOne))
 				} else {
 					demo.Check(sellOne(ctx))
 				}
 			}
-			demo.Check(lock.Close())
+			demo.Check(locker.Close())
 		})
 	}
 	wg.Wait()

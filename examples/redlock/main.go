@@ -22,10 +22,10 @@ func main() {
 		servers = append(servers, demo.Embedded())
 		clients = append(clients, redis.NewClient(&redis.Options{Addr: servers[i].Addr()}))
 	}
-	lock := demo.Must(redislock.NewRedlock(clients))
+	locker := demo.Must(redislock.NewRedlock(clients))
 
 	for down, server := range servers[:4] {
-		err := lock.Mutex("report").Do(context.Background(), 0, func(context.Context) error {
+		err := locker.Mutex("report").Do(context.Background(), 0, func(context.Context) error {
 			fmt.Printf("%d of 5 down: locked\n", down)
 			return nil
 		})
@@ -36,5 +36,5 @@ func main() {
 		}
 		server.Close()
 	}
-	demo.Check(lock.Close())
+	demo.Check(locker.Close())
 }

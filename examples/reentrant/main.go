@@ -13,8 +13,8 @@ import (
 )
 
 func main() {
-	lock := demo.Must(redislock.New(redis.NewClient(demo.Redis())))
-	cart := lock.Reentrant("redislock-example:cart")
+	locker := demo.Must(redislock.New(redis.NewClient(demo.Redis())))
+	cart := locker.Reentrant("redislock-example:cart")
 
 	addItem := func(ctx context.Context, item string) error {
 		return cart.Do(ctx, time.Second, func(context.Context) error {
@@ -28,5 +28,5 @@ func main() {
 		fmt.Println("without the lease's context:", err)
 		return addItem(ctx, "a gift card") // ctx holds the cart, so this nests
 	}))
-	demo.Check(lock.Close())
+	demo.Check(locker.Close())
 }
