@@ -12,7 +12,8 @@
 //
 // Make one [Locker] for the process, and share it. Its methods describe a [Lock], such
 // as a [Locker.Mutex] or a [Locker.Semaphore]. Taking a Lock gives a [Lease], which is
-// one hold of it. All three are safe for concurrent use.
+// one hold of it. All three are safe for concurrent use. The context that takes a lock is
+// also the parent of the lease's. Cancelling it tells the work to stop, but does not unlock.
 //
 // The Locker renews a lease in the background until it is unlocked. If renewal fails, the
 // lease's context ends before Redis can grant the lock to anyone else. Callers that wait
@@ -24,10 +25,12 @@
 // then act after its lease has ended. Where that would do harm, protect the write itself.
 // Use [Lease.Tx] for data in the lock's own Redis, and [Lease.Fence] for data anywhere else.
 //
-// Redis itself can drop a lock, when it fails over to a replica that lags, evicts the
-// key, or restarts without persistence. The holder learns of that at its next renewal,
-// and another caller may have the lock by then. [WithReplicas], [NewRedlock] and Redis's
-// noeviction policy guard against these failures.
+// Redis can drop a lock when it restarts or fails over. A Locker therefore checks its locks
+// every 250 ms, and begins no lease for 2 s on a server that has replaced another; see
+// [WithoutChecks]. Two holders can still overlap if the first cannot reach the new server in
+// time, or if the old primary still takes writes. [WithRestartGuard] and [WithReplicas] cover
+// those cases. A key that is deleted or evicted is free before its holder hears of it, and a
+// [Locker.Once] runs again if Redis has lost its record.
 //
 // # Taking several locks
 //
@@ -39,7 +42,8 @@
 // # Jobs, leaders and operations
 //
 // [Locker.Once] runs a job once across all instances, and [Lock.Once] also shares the job's
-// result. [Lock.Lead] elects a leader. [Locker.Shutdown] passes locks on when a process stops.
+// result. [Lock.Lead] elects a leader, [Locker.Spread] shares out keys among instances, and
+// [Lease.Slot] picks one of a pool. [Locker.Shutdown] passes locks on when a process stops.
 //
 // [Locker.Inspect], [Locker.List] and [Locker.Watch] show who holds what, and
 // [Locker.Revoke] safely frees a lock that is stuck. The package logs nothing; [WithHook]

@@ -53,15 +53,19 @@ func runTests(t *testing.T, overlay, pkg string) string {
 	return output(t, exec.CommandContext(t.Context(), test, "-test.v", "-test.timeout=1m"))
 }
 
-func TestCodeOnTheTestingPagePasses(t *testing.T) {
+func TestCodeOfTestingAndGuaranteesPasses(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/testing.md")
-	require.NoError(t, err)
+	var pages []byte
+	for _, name := range []string{"testing", "guarantees"} {
+		page, err := os.ReadFile("../docs/" + name + ".md")
+		require.NoError(t, err)
+		pages = append(pages, page...)
+	}
 	const frame, mark = "testdata/testing/page_test.go", "// BLOCK"
 	text, err := os.ReadFile(frame)
 	require.NoError(t, err)
 	code := string(text)
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(pages), -1)
 	require.Len(t, blocks, strings.Count(code, mark))
 	for _, block := range blocks {
 		code = strings.Replace(code, mark, block[1], 1)

@@ -44,7 +44,7 @@ func pages(t *testing.T) []string {
 }
 
 func TestEveryLinkLeadsToAFileAndAHeading(t *testing.T) {
-	for _, page := range append(pages(t), root+"/README.md") {
+	for _, page := range append(pages(t), root+"/README.md", root+"/CHANGELOG.md", root+"/CONTRIBUTING.md", root+"/bench/README.md") {
 		for _, link := range linkTarget.FindAllStringSubmatch(prose(t, page), -1) {
 			if strings.Contains(link[1], "://") {
 				continue

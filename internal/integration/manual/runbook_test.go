@@ -52,9 +52,9 @@ func TestRunbookCommandsDoWhatThePageSays(t *testing.T) {
 
 func TestRunbookQuotesTheCausesOfALoss(t *testing.T) {
 	page := read(t, runbook)
-	for _, cause := range []error{protocol.ErrExpired, protocol.ErrUnreplicated, protocol.ErrMaxHold, protocol.ErrRevoked, protocol.ErrTokenGone} {
+	for _, cause := range []error{protocol.ErrExpired, protocol.ErrUnreplicated, protocol.ErrMaxHold, protocol.ErrRevoked, protocol.ErrTokenGone, protocol.ErrForgotten} {
 		clauses := strings.Split(cause.Error(), ", because ")
-		words := clauses[len(clauses)-1]
+		words, _, _ := strings.Cut(clauses[len(clauses)-1], ":")
 		require.True(t, strings.Contains(page, "| `"+words+"` |"), "the runbook has no row for %q", words)
 	}
 }
