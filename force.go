@@ -24,12 +24,12 @@ func (l *Locker) ForceUnlock(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(holds, func(h protocol.StoredHold) bool { return Kind(h.Kind) == KindForeign }) {
+	if slices.ContainsFunc(holds, func(h format.StoredHold) bool { return Kind(h.Kind) == KindForeign }) {
 		return invalidKeyf(key, "key is not a lock: it has another type, no expiry or a huge value")
 	}
 	// The counter comes first, as the next holder may ask for a fence at once. A failure to
 	// look at it is no reason to leave the lock held.
-	if _, err := ask(ctx, l, format.RepairFence(l.cfg.prefix+key), driver.FewTries); err != nil && ctx.Err() != nil {
+	if _, err := query(ctx, l, format.RepairFence(l.cfg.prefix+key), driver.FewTries); err != nil && ctx.Err() != nil {
 		return err
 	}
 	return l.remove(ctx, key, holds)
@@ -48,7 +48,7 @@ func (l *Locker) ForceUnlockHolder(ctx context.Context, key, id string) error {
 }
 
 // holdsWithID returns at least one hold, or an error.
-func (l *Locker) holdsWithID(ctx context.Context, key, id string) ([]protocol.StoredHold, error) {
+func (l *Locker) holdsWithID(ctx context.Context, key, id string) ([]format.StoredHold, error) {
 	if id = strings.ToLower(strings.TrimSpace(id)); id == "" {
 		return nil, &KeyError{key, invalidf("%.256q: id is empty", key)}
 	}
@@ -56,21 +56,21 @@ func (l *Locker) holdsWithID(ctx context.Context, key, id string) ([]protocol.St
 	if err != nil {
 		return nil, err
 	}
-	holds = slices.DeleteFunc(holds, func(h protocol.StoredHold) bool { return holderOf(h).ID != id })
+	holds = slices.DeleteFunc(holds, func(h format.StoredHold) bool { return holderOf(h).ID != id })
 	if len(holds) == 0 {
 		return nil, keyError(ErrNotHeld, key, fmt.Errorf("no holder has the ID %.64q", id))
 	}
 	return holds, nil
 }
 
-func (l *Locker) remove(ctx context.Context, key string, holds []protocol.StoredHold) error {
+func (l *Locker) remove(ctx context.Context, key string, holds []format.StoredHold) error {
 	var tokens []string
 	for _, h := range holds {
 		switch token, suffix := format.CutSuffix(h.Token); {
 		case suffix == format.ClaimSuffix || suffix == format.RevokedSuffix:
 			h.Token = token // a release removes the hold under any of these names
 		case suffix == format.DoneSuffix && format.HasResult(token):
-			if _, err := ask(ctx, l, format.ForgetSuccess(l.cfg.prefix+key, token), driver.FewTries); err != nil {
+			if _, err := query(ctx, l, format.ForgetSuccess(l.cfg.prefix+key, token), driver.FewTries); err != nil {
 				return err
 			}
 		}
@@ -79,6 +79,6 @@ func (l *Locker) remove(ctx context.Context, key string, holds []protocol.Stored
 	if len(tokens) == 0 {
 		return nil
 	}
-	_, err := l.query(ctx, key, func(c *protocol.Client, call *protocol.Call) { c.Remove(call, l.cfg.prefix+key, tokens) })
+	_, err := l.call(ctx, key, func(c *protocol.Client, call *protocol.Call) { c.Remove(call, l.cfg.prefix+key, tokens) })
 	return err
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/format"
-	"github.com/redislock/redislock/internal/protocol"
 )
 
 // A Status is what was seen at a key. It may be out of date by the time it is read.
@@ -77,49 +76,34 @@ func (l *Locker) Inspect(ctx context.Context, key string) (Status, error) {
 	return status, err
 }
 
-func (l *Locker) inspect(ctx context.Context, key string) (Status, *protocol.Survey, error) {
+func (l *Locker) inspect(ctx context.Context, key string) (Status, *format.Survey, error) {
 	if err := l.Mutex(key).check(ctx); err != nil {
 		return Status{}, nil, err
 	} else if err := ctx.Err(); err != nil {
 		return Status{}, nil, stoppedError(key, err)
 	}
-	o := l.driver.Inspect(ctx, l.cfg.prefix+key)
+	survey, o := l.driver.Inspect(ctx, l.cfg.prefix+key)
 	if o.Err != nil {
 		return Status{}, nil, l.explain(o.Err, o.Interrupted)
 	}
-	status, err := l.statusOf(key, o.Survey)
-	return status, o.Survey, err
+	status, err := l.statusOf(key, survey)
+	return status, survey, err
 }
 
 // storedHolds returns the holds that any node has on key, which include every live one.
-func (l *Locker) storedHolds(ctx context.Context, key string) ([]protocol.StoredHold, error) {
+func (l *Locker) storedHolds(ctx context.Context, key string) ([]format.StoredHold, error) {
 	lock := l.Mutex(key)
 	if err := lock.check(ctx); err != nil {
 		return nil, err
 	}
-	o, err := l.query(ctx, key, func(c *protocol.Client, call *protocol.Call) { c.Inspect(call, lock.keys[0], protocol.AnyMajority) })
+	survey, err := query(ctx, l, format.Inspect(lock.keys[0], format.Inspection{}), driver.FewTries)
 	if err != nil {
 		return nil, err
 	}
-	return o.Survey.Anywhere(), nil
+	return survey.Anywhere(), nil
 }
 
-// query makes a call about key, unless ctx has already ended.
-func (l *Locker) query(ctx context.Context, key string, start func(*protocol.Client, *protocol.Call)) (driver.Outcome, error) {
-	if err := ctx.Err(); err != nil {
-		return driver.Outcome{}, stoppedError(key, err)
-	}
-	o := l.driver.Await(ctx, true, start)
-	return o, l.explain(o.Err, o.Interrupted)
-}
-
-// ask runs a script on the nodes, and returns the answers of those that gave one.
-func ask[T any](ctx context.Context, l *Locker, q *format.Query[T], p driver.Patience) ([]*T, error) {
-	answers, o := driver.Ask(ctx, l.driver, q, p)
-	return slices.DeleteFunc(answers, func(answer *T) bool { return answer == nil }), l.explain(o.Err, o.Interrupted)
-}
-
-func (l *Locker) statusOf(key string, s *protocol.Survey) (Status, error) {
+func (l *Locker) statusOf(key string, s *format.Survey) (Status, error) {
 	status := Status{Key: key, Waiting: s.Waiting}
 	for _, stored := range s.Majority() {
 		if stored.Damaged {
@@ -140,7 +124,7 @@ func (l *Locker) statusOf(key string, s *protocol.Survey) (Status, error) {
 	return status, nil
 }
 
-func holderOf(stored protocol.StoredHold) Holder {
+func holderOf(stored format.StoredHold) Holder {
 	token, suffix := format.CutSuffix(stored.Token)
 	d := format.ParseDescription(token, stored.Holder)
 	h := Holder{Host: d.Host, PID: d.PID, Owner: d.Owner, Metadata: d.Metadata, Left: stored.Left, Kept: suffix == format.KeptSuffix || suffix == format.DoneSuffix}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/protocol"
 )
 
@@ -73,11 +72,11 @@ func (l *Lease) Err() error {
 }
 
 // whileHeld makes a call if the lease is held, and prefers the lease's error to the call's.
-func (l *Lease) whileHeld(ctx context.Context, start func(*protocol.Lease, *protocol.Call)) (driver.Outcome, error) {
+func (l *Lease) whileHeld(ctx context.Context, start func(*protocol.Lease, *protocol.Call)) (protocol.Outcome, error) {
 	if err := cmp.Or(checkContext(ctx, l.Key()), l.Err()); err != nil {
-		return driver.Outcome{}, err
+		return protocol.Outcome{}, err
 	}
-	o, err := l.state.lock.locker.query(ctx, l.Key(), func(_ *protocol.Client, call *protocol.Call) { start(&l.state.core, call) })
+	o, err := l.state.lock.locker.call(ctx, l.Key(), func(_ *protocol.Client, call *protocol.Call) { start(&l.state.core, call) })
 	return o, cmp.Or(l.Err(), err)
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/redislock/redislock/internal/deadlock"
 	"github.com/redislock/redislock/internal/format"
-	"github.com/redislock/redislock/internal/observer"
 )
 
 // WithLinger is for a Mutex that one process takes again and again, such as a document's. Unlock
@@ -271,8 +270,8 @@ func (h *keptHold) keep(recalled *asking) {
 	defer h.leaseUnlocked(h.lease)                        // in case a hook has unlocked it first
 	defer func() { _ = h.lease.Unlock(h.lease.caller) }() // a failure goes to the hook
 	recalled.callers.Wait()                               // or their entries in the queue would look like a visitor's
-	defer lock.locker.observer.Subscribe(lock.keys[0], true, func(glimpses []*format.Glimpse) {
-		if observer.Queued(glimpses, 0) {
+	defer lock.locker.observer.Subscribe(lock.keys[0], true, func(glimpse *format.Glimpse) {
+		if glimpse != nil && glimpse.Queued(0) {
 			h.giveUp()
 		}
 	})()

@@ -5,7 +5,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/redislock/redislock/internal/protocol"
+	"github.com/redislock/redislock/internal/format"
 )
 
 // List yields this library's locks whose keys begin with prefix, in no order. The prefix is
@@ -26,7 +26,7 @@ func (l *Locker) List(ctx context.Context, prefix string) iter.Seq2[Status, erro
 		}
 		var damage error
 		wanted := true
-		o := l.driver.List(ctx, l.cfg.prefix+prefix, func(key string, s *protocol.Survey) bool {
+		o := l.driver.List(ctx, l.cfg.prefix+prefix, func(key string, s *format.Survey) bool {
 			status, err := l.statusOf(l.userKey(key), s)
 			if damage = cmp.Or(damage, err); !status.Free() && status.Kind != KindForeign {
 				wanted = yield(status, nil)

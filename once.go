@@ -121,8 +121,8 @@ func (l *Lock) acquireUnlessDone(ctx context.Context, wait time.Duration) (*Leas
 		}
 		// The job may have succeeded, and a short keep may have run out, between two of this
 		// waiter's looks. The record beside the key lasts longer.
-		successes, err := ask(lease.Context(), l.locker, format.ReadSuccess(l.keys[0], 0), driver.ThroughOutage)
-		done := slices.ContainsFunc(successes, func(s *format.Success) bool { return s.Token != "" && s.Age <= time.Since(began) })
+		successes, err := query(lease.Context(), l.locker, format.ReadSuccess(l.keys[0], 0), driver.ThroughOutage)
+		done := slices.ContainsFunc(successes, func(s *format.Success) bool { return s.Age <= time.Since(began) })
 		lost := errors.Is(lease.Err(), ErrLost)
 		if err == nil && !done && !lost && !l.locker.isClosing() {
 			return lease, nil

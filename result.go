@@ -1,7 +1,6 @@
 package redislock
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -33,11 +32,11 @@ func (l *Lease) offerResult(result []byte) {
 	// A server or a proxy that refuses a large request hangs up, as it would in an outage. It has
 	// refused if the upload fails again after a small request has been answered.
 	upload := format.UploadResult(lock.keys[0], l.Token(), result)
-	if _, err := ask(ctx, lock.locker, upload, driver.FewTries); err == nil {
+	if _, err := query(ctx, lock.locker, upload, driver.FewTries); err == nil {
 		return
 	}
-	if _, err := ask(ctx, lock.locker, format.ReadSuccess(lock.keys[0], 0), driver.ThroughOutage); err == nil {
-		_, _ = ask(ctx, lock.locker, upload, driver.FewTries) // the release tells whether it is there
+	if _, err := query(ctx, lock.locker, format.ReadSuccess(lock.keys[0], 0), driver.ThroughOutage); err == nil {
+		_, _ = query(ctx, lock.locker, upload, driver.FewTries) // the release tells whether it is there
 	}
 }
 
@@ -83,14 +82,14 @@ func (l *Lock) readResult(ctx context.Context, began time.Time, shared *sharedRe
 		return nil, nil
 	}
 	asked := time.Now()
-	successes, err := l.readSuccesses(ctx, smallResult)
+	successes, err := query(ctx, l.locker, format.ReadSuccess(l.keys[0], smallResult), driver.FewTries)
 	if err != nil {
 		return nil, err
 	}
 	for _, s := range successes {
 		// The record can be left from an earlier run, if a later one did not replace it.
 		duringCall, keptAtCall := s.Age <= time.Since(began), s.Age-time.Since(began) <= s.Keep
-		switch current := s.Token != "" && (slices.Contains(done, s.Token) || duringCall || len(done) == 0 && keptAtCall); {
+		switch current := slices.Contains(done, s.Token) || duringCall || len(done) == 0 && keptAtCall; {
 		case !current:
 		case s.Result != nil || !format.HasResult(s.Token):
 			return s.Result, nil
@@ -101,25 +100,11 @@ func (l *Lock) readResult(ctx context.Context, began time.Time, shared *sharedRe
 	return nil, keyError(ErrNoResult, l.key(), nil)
 }
 
-// readSuccesses returns the nodes' records, the likeliest to be the latest first.
-func (l *Lock) readSuccesses(ctx context.Context, resultsUpTo int) ([]*format.Success, error) {
-	successes, err := ask(ctx, l.locker, format.ReadSuccess(l.keys[0], resultsUpTo), driver.FewTries)
-	// On a Redlock, an earlier run's release can reach a few nodes very late.
-	copies := map[string]int{}
-	for _, s := range successes {
-		copies[s.Token]++
-	}
-	slices.SortFunc(successes, func(a, b *format.Success) int {
-		return cmp.Or(copies[b.Token]-copies[a.Token], cmp.Compare(a.Age, b.Age))
-	})
-	return successes, err
-}
-
 // downloadResult returns the result of a success that was seen in a request made at asked. If a
 // later success has replaced it since, it returns the result of that.
 func (l *Lock) downloadResult(ctx context.Context, seen *format.Success, asked time.Time) ([]byte, error) {
 	for {
-		successes, err := l.readSuccesses(ctx, seen.Size)
+		successes, err := query(ctx, l.locker, format.ReadSuccess(l.keys[0], seen.Size), driver.FewTries)
 		if err != nil {
 			return nil, err
 		}

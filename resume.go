@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
 )
@@ -35,12 +36,12 @@ func (l *Lock) resume(ctx context.Context, token string) (*Lease, error) {
 	if l.locker.isClosing() {
 		return nil, keyError(ErrClosed, l.key(), nil)
 	}
-	o, err := l.locker.query(ctx, l.key(), func(c *protocol.Client, call *protocol.Call) { c.FindHold(call, l.keys[0], token) })
+	survey, err := query(ctx, l.locker, format.Inspect(l.keys[0], format.Inspection{Token: token}), driver.FewTries)
 	if err != nil {
 		return nil, err
 	}
-	holds := o.Survey.Anywhere()
-	i := slices.IndexFunc(holds, func(h protocol.StoredHold) bool { return h.Token == token && Kind(h.Kind) != KindForeign })
+	holds := survey.Anywhere()
+	i := slices.IndexFunc(holds, func(h format.StoredHold) bool { return h.Token == token && Kind(h.Kind) != KindForeign })
 	if i < 0 || !format.IsOurs(token) {
 		return nil, keyError(ErrNotHeld, l.key(), nil)
 	}

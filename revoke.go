@@ -3,11 +3,9 @@ package redislock
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/format"
-	"github.com/redislock/redislock/internal/protocol"
 )
 
 // revokeRounds is how often Revoke tries to get ahead of a holder that spreads its token.
@@ -28,7 +26,7 @@ func (l *Locker) Revoke(ctx context.Context, key, id string) error {
 	return l.revoke(ctx, key, holds[0])
 }
 
-func (l *Locker) revoke(ctx context.Context, key string, hold protocol.StoredHold) error {
+func (l *Locker) revoke(ctx context.Context, key string, hold format.StoredHold) error {
 	token, _ := format.CutSuffix(hold.Token)
 	switch holder := holderOf(hold); {
 	case !format.IsOurs(token) || holder.PID == 0 || Kind(hold.Kind) == KindForeign:
@@ -38,17 +36,17 @@ func (l *Locker) revoke(ctx context.Context, key string, hold protocol.StoredHol
 	}
 	stored, revoked := l.cfg.prefix+key, false
 	for range revokeRounds {
-		answers, err := ask(ctx, l, format.Revoke(stored, token), driver.FewTries)
+		found, err := query(ctx, l, format.Revoke(stored, token), driver.FewTries)
 		if err != nil {
 			return err
 		}
-		revoked = revoked || slices.ContainsFunc(answers, func(found *bool) bool { return *found })
+		revoked = revoked || found
 		// On a Redlock the holder may meanwhile have put its token on nodes that lacked it.
-		o, err := l.query(ctx, key, func(c *protocol.Client, call *protocol.Call) { c.FindHold(call, stored, token) })
+		survey, err := query(ctx, l, format.Inspect(stored, format.Inspection{Token: token}), driver.FewTries)
 		switch {
 		case err != nil:
 			return err
-		case !o.Survey.Lacks(token):
+		case !survey.Lacks(token):
 		case revoked:
 			return nil
 		default:

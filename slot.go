@@ -49,17 +49,17 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	return *slot, nil
 }
 
-func (l *Lease) claimSlot(ctx context.Context, query *format.Query[format.Claim]) (int, error) {
-	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.ClaimSlot(call, &query.Query) })
+func (l *Lease) claimSlot(ctx context.Context, claim *format.Query[format.Claim]) (int, error) {
+	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.ClaimSlot(call, &claim.Query) })
 	if err != nil {
 		return 0, err
 	}
-	switch claim, ok := query.Decode(o.Fields[0]); {
-	case claim.Crowded:
+	switch answer, ok := claim.Decide(o.Answers[0]); {
+	case answer.Crowded:
 		return 0, invalidKeyf(l.Key(), "too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions")
-	case !ok || !claim.Granted: // a renewal gives the verdict, and says why
+	case !ok || !answer.Granted: // a renewal gives the verdict, and says why
 		return 0, cmp.Or(l.Extend(ctx, minTTL), keyError(ErrUnavailable, l.Key(), errors.New("the server gave no slot")))
 	default:
-		return claim.Slot, nil
+		return answer.Slot, nil
 	}
 }

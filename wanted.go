@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/redislock/redislock/internal/format"
-	"github.com/redislock/redislock/internal/observer"
 )
 
 // Wanted returns a channel that is closed once someone queues for any of the lease's keys
@@ -49,12 +48,12 @@ type wanted struct {
 	unsubscribe []func()
 }
 
-func (s *leaseState) queueSeen(glimpses []*format.Glimpse) {
+func (s *leaseState) queueSeen(glimpse *format.Glimpse) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w := s.wanted
 	w.open = slices.DeleteFunc(w.open, func(priority int) bool {
-		queued := observer.Queued(glimpses, priority)
+		queued := glimpse != nil && glimpse.Queued(priority)
 		if queued {
 			close(w.channels[priority])
 		}

@@ -14,11 +14,11 @@ import (
 	"github.com/redislock/redislock/internal/protocol"
 )
 
-// watchPatience is how long a look may take before the watchers are told of an outage.
+// watchPatience is how long an inspection may take before the watchers are told of an outage.
 const watchPatience = 3 * time.Second
 
 // Watch yields the status of key now, and then whenever its holders have changed or been revoked, within
-// 250 ms and a round trip. Changes between two looks may be merged, as are those that
+// 250 ms and a round trip. Changes between two polls may be merged, as are those that
 // come while the loop's body runs. During an outage it yields ErrUnavailable once and
 // goes on, and afterwards yields the status again.
 //
@@ -34,7 +34,7 @@ func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Status, error]
 		}
 		w, next := l.watches.join(l, key)
 		defer l.watches.leave(w)
-		var last *look
+		var last *inspection
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
@@ -44,7 +44,7 @@ func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Status, error]
 				return
 			case <-next:
 			}
-			var seen *look
+			var seen *inspection
 			if seen, next = l.watches.latest(w); last != nil && seen.same(last) || errors.Is(seen.err, ErrClosed) {
 				continue
 			}
@@ -58,13 +58,13 @@ func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Status, error]
 	}
 }
 
-// A look is the result of one Inspect.
-type look struct {
+// An inspection is the result of one Inspect.
+type inspection struct {
 	status Status
 	err    error
 }
 
-func (a *look) same(b *look) bool {
+func (a *inspection) same(b *inspection) bool {
 	return (a.err == nil) == (b.err == nil) && a.status.Kind == b.status.Kind && slices.Equal(holderIDs(a.status), holderIDs(b.status))
 }
 
@@ -77,21 +77,21 @@ func holderIDs(s Status) []string {
 	return ids
 }
 
-// watches are the keys that a Locker is watching, each with one goroutine that looks.
+// watches are the keys that a Locker is watching, each with one goroutine that inspects it.
 type watches struct {
 	mu    sync.Mutex // guards each watch too
 	byKey map[string]*watch
 }
 
 type watch struct {
-	key       string
-	watchers  int
-	stop      context.CancelFunc
-	lookAgain chan struct{} // signalled by a new watcher, or by a poll that has seen a change
-	seen      *look
-	// looked is closed by the next look to end, and lookedAfresh by the next to both
+	key          string
+	watchers     int
+	stop         context.CancelFunc
+	inspectAgain chan struct{} // signalled by a new watcher, or by a poll that has seen a change
+	seen         *inspection
+	// inspected is closed by the next inspection to end, and inspectedAfresh by the next to both
 	// begin and end, whose result is no older than a watcher who joins now.
-	looked, lookedAfresh chan struct{}
+	inspected, inspectedAfresh chan struct{}
 }
 
 // join returns the key's watch, and a channel that is closed once it has the status now.
@@ -103,15 +103,15 @@ func (ws *watches) join(l *Locker, key string) (*watch, <-chan struct{}) {
 		if ws.byKey == nil {
 			ws.byKey = map[string]*watch{}
 		}
-		w = &watch{key: key, lookAgain: make(chan struct{}, 1), looked: make(chan struct{}), lookedAfresh: make(chan struct{})}
+		w = &watch{key: key, inspectAgain: make(chan struct{}, 1), inspected: make(chan struct{}), inspectedAfresh: make(chan struct{})}
 		var ctx context.Context
 		ctx, w.stop = context.WithCancel(context.Background())
 		ws.byKey[key] = w
-		l.driver.Work.Go(func() { ws.keepLooking(ctx, l, w) })
+		l.driver.Work.Go(func() { ws.keepInspecting(ctx, l, w) })
 	}
 	w.watchers++
 	w.signal()
-	return w, w.lookedAfresh
+	return w, w.inspectedAfresh
 }
 
 func (ws *watches) leave(w *watch) {
@@ -123,28 +123,28 @@ func (ws *watches) leave(w *watch) {
 	}
 }
 
-// latest returns the last look, and a channel that is closed once there is another.
-func (ws *watches) latest(w *watch) (*look, <-chan struct{}) {
+// latest returns the last inspection, and a channel that is closed once there is another.
+func (ws *watches) latest(w *watch) (*inspection, <-chan struct{}) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	return w.seen, w.looked
+	return w.seen, w.inspected
 }
 
 func (w *watch) signal() {
 	select {
-	case w.lookAgain <- struct{}{}:
+	case w.inspectAgain <- struct{}{}:
 	default:
 	}
 }
 
-func (ws *watches) keepLooking(ctx context.Context, l *Locker, w *watch) {
+func (ws *watches) keepInspecting(ctx context.Context, l *Locker, w *watch) {
 	defer context.AfterFunc(l.closing, w.stop)()
 	for ctx.Err() == nil {
 		ws.mu.Lock()
-		afresh := w.lookedAfresh
-		w.lookedAfresh = make(chan struct{})
+		afresh := w.inspectedAfresh
+		w.inspectedAfresh = make(chan struct{})
 		select {
-		case <-w.lookAgain: // this look serves whoever asked for one
+		case <-w.inspectAgain: // this inspection serves whoever asked for one
 		default:
 		}
 		ws.mu.Unlock()
@@ -160,26 +160,25 @@ func (ws *watches) keepLooking(ctx context.Context, l *Locker, w *watch) {
 
 		ws.mu.Lock()
 		close(afresh)
-		close(w.looked)
-		w.seen, w.looked = &look{status, err}, make(chan struct{})
+		close(w.inspected)
+		w.seen, w.inspected = &inspection{status, err}, make(chan struct{})
 		ws.mu.Unlock()
 		if err != nil {
 			w.pause(ctx, observer.Interval)
 		} else {
-			w.awaitChange(ctx, l, status, survey.Fingerprints())
+			w.awaitChange(ctx, l, status, survey)
 		}
 	}
 }
 
 // awaitChange returns when the key's holders may no longer be those of status.
-func (w *watch) awaitChange(ctx context.Context, l *Locker, status Status, fingerprints []string) {
-	large, limit := slices.ContainsFunc(fingerprints, format.IsLarge), Forever
+func (w *watch) awaitChange(ctx context.Context, l *Locker, status Status, survey *format.Survey) {
+	large, limit := survey.IsLarge(), Forever
 	for i := 0; large && i < len(status.Holders); i++ { // no poll sees one of so many holds expire
 		limit = min(limit, max(status.Holders[i].Left, observer.Interval))
 	}
-	defer l.observer.Subscribe(l.cfg.prefix+w.key, large, func(glimpses []*format.Glimpse) {
-		same := func(g *format.Glimpse, known string) bool { return g == nil || g.Matches(known) }
-		if !slices.EqualFunc(glimpses, fingerprints, same) {
+	defer l.observer.Subscribe(l.cfg.prefix+w.key, large, func(glimpse *format.Glimpse) {
+		if glimpse == nil || !glimpse.Matches(survey) {
 			w.signal()
 		}
 	})()
@@ -188,7 +187,7 @@ func (w *watch) awaitChange(ctx context.Context, l *Locker, status Status, finge
 
 func (w *watch) pause(ctx context.Context, limit time.Duration) {
 	select {
-	case <-w.lookAgain:
+	case <-w.inspectAgain:
 	case <-time.After(limit):
 	case <-ctx.Done():
 	}

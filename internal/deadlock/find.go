@@ -18,11 +18,10 @@ import (
 //
 // It fails if key cannot be read. Any other key that cannot be read may hide a deadlock.
 func Find(ctx context.Context, d *driver.Driver, key string) ([]waitgraph.Step, error) {
-	answers, o := driver.Ask(ctx, d, format.ReadWaits(key, nil), driver.FewTries)
+	lock, o := driver.Ask(ctx, d, format.ReadWaits(key, nil, protocol.Never), driver.FewTries)
 	if o.Err != nil {
 		return nil, cmp.Or(o.Err.Cause, o.Interrupted, protocol.ErrNoAnswer)
 	}
-	lock := agreed(answers, protocol.Never)
 	var waits []waitgraph.Wait
 	for _, h := range lock.Holders {
 		waits = append(waits, h.Waits...)

@@ -1,7 +1,6 @@
 package deadlock
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -79,39 +78,9 @@ func (t *traversal) read(ctx context.Context, keys []string, maxAge time.Duratio
 	var mu sync.Mutex
 	t.reads += len(keys)
 	forEach(ctx, keys, func(ctx context.Context, key string) {
-		answers, _ := driver.Ask(ctx, t.driver, format.ReadWaits(key, t.tickets[key]), driver.FewTries)
+		lock, _ := driver.Ask(ctx, t.driver, format.ReadWaits(key, t.tickets[key], maxAge), driver.FewTries)
 		mu.Lock()
 		defer mu.Unlock()
-		t.locks[key] = agreed(answers, maxAge)
+		t.locks[key] = lock
 	})
-}
-
-// agreed returns the holders, waits and waiters that a majority of the nodes has.
-func agreed(answers []*format.Waits, maxAge time.Duration) (lock waitgraph.Lock) {
-	majority := len(answers)/2 + 1
-	holders, waiters := map[string]int{}, map[string]int{}
-	var queue []format.QueuedWaiter
-	for _, answer := range answers {
-		if answer == nil {
-			continue
-		}
-		for _, h := range answer.Holders {
-			if holders[h.ID]++; holders[h.ID] == majority {
-				lock.Holders = append(lock.Holders, h)
-			}
-		}
-		for _, w := range answer.Queue {
-			if w.Age > maxAge {
-				continue
-			}
-			if waiters[w.Ticket]++; waiters[w.Ticket] == majority {
-				queue = append(queue, w)
-			}
-		}
-	}
-	slices.SortFunc(queue, func(a, b format.QueuedWaiter) int { return cmp.Compare(a.Place, b.Place) })
-	for _, w := range queue {
-		lock.Queue = append(lock.Queue, w.Waiter)
-	}
-	return lock
 }

@@ -152,20 +152,9 @@ type call struct {
 	done chan struct{}
 }
 
-// An Outcome is how a call ended. Most of its fields are those of protocol.Call.
-type Outcome struct {
-	Err         *protocol.Error
-	Interrupted error // the context's, if it ended first
-	Refused     bool
-	Fence       int64
-	Survey      *protocol.Survey
-	Surveys     []*protocol.Survey
-	Fields      [][]string
-}
-
 // Await starts a call and waits for it. If cancellable, it gives the call up when ctx
 // ends. Client hooks get the values of ctx either way.
-func (d *Driver) Await(ctx context.Context, cancellable bool, start func(*protocol.Client, *protocol.Call)) (o Outcome) {
+func (d *Driver) Await(ctx context.Context, cancellable bool, start func(*protocol.Client, *protocol.Call)) protocol.Outcome {
 	var ended <-chan struct{}
 	if cancellable {
 		ended = ctx.Done()
@@ -176,12 +165,12 @@ func (d *Driver) Await(ctx context.Context, cancellable bool, start func(*protoc
 	select {
 	case <-c.done:
 	case <-ended:
-		o.Interrupted = ctx.Err()
-		deadlinePassed := errors.Is(o.Interrupted, context.DeadlineExceeded)
-		d.Run(func(client *protocol.Client) { client.Cancel(&c.Call, deadlinePassed) })
+		err := ctx.Err()
+		d.Run(func(client *protocol.Client) { client.Cancel(&c.Call, errors.Is(err, context.DeadlineExceeded)) })
 		<-c.done
+		c.Interrupted = err
 	}
-	o.Err, o.Refused, o.Fence, o.Survey, o.Surveys, o.Fields = c.Err, c.Refused, c.Fence, c.Survey, c.Surveys, c.Fields
+	o := c.Outcome
 	c.Call = protocol.Call{}
 	d.calls.Put(c)
 	return o

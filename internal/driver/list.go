@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/transport"
 )
@@ -14,9 +15,9 @@ import (
 // List calls found for each key under prefix that has one of this library's locks on some
 // node, until that returns false. It goes on past servers that fail, and then reports the
 // first failure, unless the other nodes have made up for it.
-func (d *Driver) List(ctx context.Context, prefix string, found func(key string, s *protocol.Survey) bool) Outcome {
+func (d *Driver) List(ctx context.Context, prefix string, found func(key string, s *format.Survey) bool) protocol.Outcome {
 	if d.Closed() {
-		return Outcome{Err: &protocol.Error{Kind: protocol.Closed, Key: prefix}}
+		return protocol.Outcome{Err: &protocol.Error{Kind: protocol.Closed, Key: prefix}}
 	}
 	var clients []transport.Client
 	for _, node := range d.nodes {
@@ -29,21 +30,21 @@ func (d *Driver) List(ctx context.Context, prefix string, found func(key string,
 		if failure = cmp.Or(failure, err); err == nil {
 			l.scanned = append(l.scanned, node)
 		}
-		if l.stopped || len(l.scanned) >= (len(clients)+1)/2 { // every majority has one of these nodes
-			return Outcome{}
+		if l.stopped || protocol.Blocks(len(l.scanned), len(clients)) {
+			return protocol.Outcome{}
 		}
 	}
 	if err := ctx.Err(); err != nil {
-		return Outcome{Err: &protocol.Error{Kind: protocol.Canceled, Key: prefix}, Interrupted: err}
+		return protocol.Outcome{Err: &protocol.Error{Kind: protocol.Canceled, Key: prefix}, Interrupted: err}
 	}
-	return Outcome{Err: failure}
+	return protocol.Outcome{Err: failure}
 }
 
 // A listing is one run of List.
 type listing struct {
 	driver     *Driver
 	prefix     string
-	found      func(string, *protocol.Survey) bool
+	found      func(string, *format.Survey) bool
 	stopped    bool  // found has returned false
 	onReplicas bool  // the client has turned out to lead to no primary
 	scanned    []int // the nodes that have been, in full
@@ -61,13 +62,13 @@ func (l *listing) scanNode(ctx context.Context, client transport.Client) (failur
 		if len(keys) == 0 {
 			continue
 		}
-		o := l.inspect(ctx, keys)
+		surveys, o := l.inspect(ctx, keys)
 		if o.Err != nil && o.Err.Kind != protocol.Unavailable {
 			return o.Err
 		}
 		failure = cmp.Or(failure, o.Err)
-		for i, survey := range o.Surveys {
-			if survey == nil || l.seen.has(keys[i]) || l.seen.forgetful && slices.ContainsFunc(l.scanned, survey.HeldOn) {
+		for i, survey := range surveys {
+			if survey == nil || survey.IsFree() || l.seen.has(keys[i]) || l.seen.forgetful && slices.ContainsFunc(l.scanned, survey.HeldOn) {
 				continue
 			}
 			if l.seen.add(keys[i]); !l.found(keys[i], survey) {
@@ -79,13 +80,17 @@ func (l *listing) scanNode(ctx context.Context, client transport.Client) (failur
 	return failure
 }
 
-func (l *listing) inspect(ctx context.Context, keys []string) Outcome {
-	o := l.driver.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { c.InspectLocks(call, keys, l.onReplicas) })
+func (l *listing) inspect(ctx context.Context, keys []string) ([]*format.Survey, protocol.Outcome) {
+	queries := make([]*format.Query[*format.Survey], len(keys))
+	for i, key := range keys {
+		queries[i] = format.Inspect(key, format.Inspection{LocksOnly: true, OnReplica: l.onReplicas})
+	}
+	surveys, o := askAll(ctx, l.driver, FewTries, queries...)
 	if !l.onReplicas && l.driver.onlyReads(o.Err) {
 		l.onReplicas = true
 		return l.inspect(ctx, keys)
 	}
-	return o
+	return surveys, o
 }
 
 // recentKeys remembers at least the last recentLimit keys. That is enough for the repeats

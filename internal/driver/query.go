@@ -11,14 +11,11 @@ import (
 )
 
 // Inspect asks the nodes who holds key, until it is sure which holds a majority has.
-func (d *Driver) Inspect(ctx context.Context, key string) Outcome {
-	inspect := func(how protocol.Inspection) Outcome {
-		return d.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { c.Inspect(call, key, how) })
+func (d *Driver) Inspect(ctx context.Context, key string) (*format.Survey, protocol.Outcome) {
+	if s, o := Ask(ctx, d, format.Inspect(key, format.Inspection{Sure: true}), FewTries); !d.onlyReads(o.Err) {
+		return s, o
 	}
-	if o := inspect(protocol.Sure); !d.onlyReads(o.Err) {
-		return o
-	}
-	return inspect(protocol.SureOnReplicas)
+	return Ask(ctx, d, format.Inspect(key, format.Inspection{Sure: true, OnReplica: true}), FewTries)
 }
 
 // onlyReads reports whether an inspection failed because the client can never write, and so
@@ -37,24 +34,28 @@ const (
 	ThroughOutage Patience = true // as a waiter does
 )
 
-// Ask runs a query on every node. Unless the Outcome has an error a majority has answered,
-// and the result has each node's answer, or nil.
-func Ask[T any](ctx context.Context, d *Driver, q *format.Query[T], p Patience) ([]*T, Outcome) {
-	o := d.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { c.Query(call, q.Lock, &q.Query, bool(p)) })
-	if o.Err != nil {
-		return nil, o
+// Ask runs a query on every node, and returns its answer unless the Outcome has an error.
+func Ask[T any](ctx context.Context, d *Driver, q *format.Query[T], p Patience) (T, protocol.Outcome) {
+	answers, o := askAll(ctx, d, p, q)
+	return answers[0], o
+}
+
+// askAll is Ask for several queries at once. After an error, some may have an answer all the same.
+func askAll[T any](ctx context.Context, d *Driver, p Patience, queries ...*format.Query[T]) ([]T, protocol.Outcome) {
+	scripts, answers := make([]*protocol.Query, len(queries)), make([]T, len(queries))
+	for i, q := range queries {
+		scripts[i] = &q.Query
 	}
-	answers := make([]*T, len(o.Fields))
-	for node, fields := range o.Fields {
-		if fields == nil {
+	o := d.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { c.Query(call, bool(p), scripts...) })
+	for i, byNode := range o.Answers {
+		if byNode == nil {
 			continue
 		}
-		answer, ok := q.Decode(fields)
-		if !ok {
-			o.Err = &protocol.Error{Kind: protocol.Unavailable, Key: q.Lock, Cause: fmt.Errorf("unexpected reply %.100q", fields)}
-			return nil, o
+		if answer, ok := queries[i].Decide(byNode); ok {
+			answers[i] = answer
+		} else {
+			o.Err = &protocol.Error{Kind: protocol.Unavailable, Key: queries[i].Lock, Cause: fmt.Errorf("unexpected reply %.100q", fmt.Sprint(byNode))}
 		}
-		answers[node] = &answer
 	}
 	return answers, o
 }
@@ -69,7 +70,7 @@ func (d *Driver) TakesAnyKeys() bool {
 			yes++
 		}
 	}
-	return 2*yes > len(d.nodes)
+	return protocol.IsMajority(yes, len(d.nodes))
 }
 
 // RoundTrip is about how long a majority takes to answer, or 0 if none has yet.

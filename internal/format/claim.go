@@ -11,7 +11,8 @@ type Claim struct {
 
 // ClaimSlot asks for the slot of token's hold on a semaphore, and gives it one if it has none.
 func ClaimSlot(key, token string) *Query[Claim] {
-	return newQuery(key, "slot.lua", []string{key}, []string{token}, func(fields []string) (Claim, bool) {
+	return newQuery(key, "slot.lua", []string{key}, []string{token}, func(answers [][]string) (Claim, bool) {
+		fields := answers[0] // a Redlock has no semaphores
 		if len(fields) == 0 || fields[0] == "crowded" {
 			return Claim{Crowded: len(fields) > 0}, true
 		}

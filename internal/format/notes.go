@@ -1,12 +1,14 @@
 package format
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/waitgraph"
 )
 
@@ -61,31 +63,41 @@ func WriteNote(key string, n Note, ttl time.Duration) *Query[struct{}] {
 	return newQuery(key, "note.lua", []string{waitsKey(key)}, []string{TokenID(n.Token), strconv.FormatInt(millis(ttl), 10), n.String()}, noFields)
 }
 
-// Waits is what one node knows of the waits around a key.
-type Waits struct {
-	Holders []waitgraph.Holder // those that are renewed, and wait for something
-	Queue   []QueuedWaiter     // in no order; empty if no holder waits
-}
-
-// A QueuedWaiter is an entry in a queue.
-type QueuedWaiter struct {
+// A queuedWaiter is an entry in a queue.
+type queuedWaiter struct {
 	waitgraph.Waiter
-	Place int64
-	Age   time.Duration // since its Locker last refreshed it
+	place int64
 }
 
-// ReadWaits asks for the Waits around key. The queue has its first few waiters, and tickets.
-func ReadWaits(key string, tickets []string) *Query[Waits] {
-	return newQuery(key, "waits.lua", []string{key, queueKey(key), waitersKey(key), waitsKey(key)}, tickets, decodeWaits)
+// ReadWaits asks who holds key while waiting for something else, and who is queued for it, as far
+// as a majority of nodes says so. The queue has its first few waiters, and tickets, if their
+// Lockers have refreshed them within maxAge. It is empty if no holder waits.
+func ReadWaits(key string, tickets []string, maxAge time.Duration) *Query[waitgraph.Lock] {
+	keys := []string{key, queueKey(key), waitersKey(key), waitsKey(key)}
+	return newQuery(key, "waits.lua", keys, tickets, func(answers [][]string) (lock waitgraph.Lock, ok bool) {
+		holders, queues := make([][]waitgraph.Holder, len(answers)), make([][]queuedWaiter, len(answers))
+		for node, fields := range answers {
+			if holders[node], queues[node], ok = decodeWaits(fields, maxAge); !ok {
+				return lock, false
+			}
+		}
+		lock.Holders = protocol.OnMajority(holders, func(h waitgraph.Holder) string { return h.ID })
+		queue := protocol.OnMajority(queues, func(w queuedWaiter) string { return w.Ticket })
+		slices.SortFunc(queue, func(a, b queuedWaiter) int { return cmp.Compare(a.place, b.place) })
+		for _, w := range queue {
+			lock.Queue = append(lock.Queue, w.Waiter)
+		}
+		return lock, true
+	})
 }
 
-func decodeWaits(fields []string) (w Waits, ok bool) {
+func decodeWaits(fields []string, maxAge time.Duration) (holders []waitgraph.Holder, queue []queuedWaiter, ok bool) {
 	if len(fields) < 2 {
-		return w, len(fields) == 0
+		return nil, nil, len(fields) == 0
 	}
 	queueAt := 2 + 3*int(number(fields[1]))
 	if queueAt < 2 || queueAt > len(fields) || (len(fields)-queueAt)%4 != 0 {
-		return w, false
+		return nil, nil, false
 	}
 	for f := range slices.Chunk(fields[2:queueAt], 3) {
 		note, terms := parseNote(f[0]), termsOf(fields[0])
@@ -93,13 +105,15 @@ func decodeWaits(fields []string) (w Waits, ok bool) {
 			terms.Limit, terms.Weight = int(number(f[1])), int(number(f[2]))
 		}
 		if note.Renewed {
-			w.Holders = append(w.Holders, waitgraph.Holder{ID: note.Token, Process: note.Process, Terms: terms, Waits: note.Waits})
+			holders = append(holders, waitgraph.Holder{ID: note.Token, Process: note.Process, Terms: terms, Waits: note.Waits})
 		}
 	}
 	for f := range slices.Chunk(fields[queueAt:], 4) {
-		w.Queue = append(w.Queue, QueuedWaiter{waitgraph.Waiter{Ticket: f[0], Terms: termsOf(f[2])}, number(f[1]), duration(number(f[3]))})
+		if duration(number(f[3])) <= maxAge {
+			queue = append(queue, queuedWaiter{waitgraph.Waiter{Ticket: f[0], Terms: termsOf(f[2])}, number(f[1])})
+		}
 	}
-	return w, true
+	return holders, queue, true
 }
 
 // termsOf says of a stored kind what fits in lua/admit.lua does.

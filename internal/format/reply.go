@@ -2,7 +2,6 @@ package format
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redislock/redislock/internal/protocol"
@@ -15,8 +14,8 @@ var refusals = map[int64]protocol.Status{0: protocol.No, 2: protocol.Done, 3: pr
 // Decode reads what Redis said to a request.
 func Decode(r *protocol.Request, raw *transport.Reply) protocol.Reply {
 	op := r.Op
-	if r.LocksOnly && transport.KeyDenied(raw.Err) { // SCAN also finds keys that are not this user's
-		return protocol.Reply{Status: protocol.Yes, Snapshot: new(protocol.Snapshot)}
+	if op == protocol.OpQuery && r.Query.MayDeny && transport.KeyDenied(raw.Err) {
+		return protocol.Reply{Status: protocol.Yes, Fields: []string{}}
 	}
 	if err := raw.Err; err != nil {
 		return protocol.Reply{Failure: &protocol.Failure{
@@ -28,10 +27,6 @@ func Decode(r *protocol.Request, raw *transport.Reply) protocol.Reply {
 	switch {
 	case op == protocol.OpCheck:
 		reply.Status = checkStatus(r, raw.Value)
-	case op == protocol.OpInspect:
-		if reply.Snapshot = decodeSnapshot(listOf[string](raw.Value)); reply.Snapshot != nil {
-			reply.Status = protocol.Yes
-		}
 	case op == protocol.OpQuery:
 		if reply.Fields = listOf[string](raw.Value); reply.Fields != nil {
 			reply.Status = protocol.Yes
@@ -95,29 +90,4 @@ func duration(ms int64) time.Duration {
 		return protocol.Never
 	}
 	return time.Duration(ms) * time.Millisecond
-}
-
-// decodeSnapshot reads a page of lua/inspect.lua.
-func decodeSnapshot(fields []string) *protocol.Snapshot {
-	const holdsAt = 5
-	if len(fields) < holdsAt {
-		return nil
-	}
-	kind, waitersAt := fields[0], holdsAt+5*int(number(fields[3]))
-	if waitersAt < holdsAt || waitersAt > len(fields) || (len(fields)-waitersAt)%4 != 0 {
-		return nil
-	}
-	s := &protocol.Snapshot{PageKind: ParseKind(kind).Name, Waiting: int(number(fields[2])), Fingerprint: fields[4]}
-	if fields[1] != "0" {
-		s.NextPage = fields[1]
-	}
-	for f := range slices.Chunk(fields[holdsAt:waitersAt], 5) {
-		s.Holds = append(s.Holds, protocol.StoredHold{
-			Kind: kind, Token: f[0], Left: duration(number(f[1])), Damaged: f[1] == "damaged", Since: number(f[2]), Holder: f[3], WaitsFor: waitsFor(f[4]),
-		})
-	}
-	for f := range slices.Chunk(fields[waitersAt:], 4) {
-		s.Waiters = append(s.Waiters, protocol.StoredWaiter{Token: f[0], Kind: f[1], Holder: f[2], Priority: int(number(f[3]))})
-	}
-	return s
 }

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"cmp"
 	"strconv"
 	"time"
 
@@ -65,6 +64,7 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 	cmd.Identify = r.Identify
 	if q := r.Query; q != nil {
 		cmd.Script, cmd.Keys = f.Scripts[q.Script], append(cmd.Keys, q.Keys...)
+		cmd.Fallback = q.NextPage != nil // an inspection can do without the helper keys
 		for _, arg := range q.Args {
 			cmd.Args = append(cmd.Args, arg)
 		}
@@ -133,10 +133,5 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		cmd.Args = append(cmd.Args, r.Token)
 	case protocol.OpFence:
 		cmd.Args = append(cmd.Args, r.Token, r.Fence)
-	case protocol.OpInspect:
-		if !r.LockKeyOnly {
-			cmd.Keys = append(cmd.Keys, waitsKey(r.Key))
-		}
-		cmd.Args = append(cmd.Args, oneIf(r.LocksOnly), oneIf(r.OnReplica), cmp.Or(r.Page, "0"), r.Token)
 	}
 }

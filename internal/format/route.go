@@ -23,10 +23,9 @@ func Route(r *protocol.Request) transport.Route {
 		if r.Done && r.Spec.Result != nil {
 			route.Bytes += len(*r.Spec.Result)
 		}
-	case protocol.OpInspect:
-		route.Query, route.Page = true, true
 	case protocol.OpQuery:
 		route.Query, route.Bytes = true, bytesIn(r.Query.Keys)+bytesIn(r.Query.Args)+r.Query.ReplyBytes
+		route.Page = r.Query.NextPage != nil
 	}
 	return route
 }

@@ -20,7 +20,6 @@ var scriptNames = [...]string{
 	protocol.OpRelease:   "release.lua",
 	protocol.OpFence:     "fence.lua",
 	protocol.OpDowngrade: "downgrade.lua",
-	protocol.OpInspect:   "inspect.lua",
 }
 
 // Scripts has each script by the name of its file.

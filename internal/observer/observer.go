@@ -46,7 +46,7 @@ type target struct {
 
 type subscriber struct {
 	withQueue bool
-	seen      func([]*format.Glimpse)
+	seen      func(*format.Glimpse)
 }
 
 // New returns an Observer that polls until closing ends.
@@ -54,12 +54,11 @@ func New(closing context.Context, d *driver.Driver) *Observer {
 	return &Observer{driver: d, closing: closing, targets: map[string]*target{}}
 }
 
-// Subscribe calls seen after each poll of key that begins from now on. It is given what each
-// node showed, with nil for one that did not answer, or no slice at all if the poll failed. The
-// poll reads the key's queue too if withQueue is set.
+// Subscribe calls seen after each poll of key that begins from now on. It is given nil if the
+// poll failed. The poll reads the key's queue too if withQueue is set.
 //
 // seen must not block. It may be called once more after unsubscribe has returned.
-func (o *Observer) Subscribe(key string, withQueue bool, seen func([]*format.Glimpse)) (unsubscribe func()) {
+func (o *Observer) Subscribe(key string, withQueue bool, seen func(*format.Glimpse)) (unsubscribe func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t, s := o.targets[key], &subscriber{withQueue, seen}
@@ -96,8 +95,8 @@ func (o *Observer) run() {
 	}
 }
 
-// A look is one key's part in a poll.
-type look struct {
+// A turn is one key's part in a poll.
+type turn struct {
 	target      *target
 	subscribers []*subscriber
 }
@@ -113,54 +112,52 @@ func (o *Observer) startPolls() bool {
 		slices.SortFunc(due, func(a, b *target) int { return a.polledAt.Compare(b.polledAt) })
 		due = due[:quota]
 	}
-	now, looks := time.Now(), make([]look, len(due))
+	now, turns := time.Now(), make([]turn, len(due))
 	for i, t := range due {
 		t.inFlight, t.polledAt = true, now
-		looks[i] = look{t, slices.Collect(maps.Keys(t.subscribers))}
+		turns[i] = turn{t, slices.Collect(maps.Keys(t.subscribers))}
 	}
 	size := 1
-	if len(looks) > 1 && !now.Before(o.batchFrom) && o.driver.TakesAnyKeys() {
+	if len(turns) > 1 && !now.Before(o.batchFrom) && o.driver.TakesAnyKeys() {
 		size = batchSize
 	}
-	for batch := range slices.Chunk(looks, size) {
-		o.driver.Work.Go(func() { o.poll(batch, len(looks)) })
+	for batch := range slices.Chunk(turns, size) {
+		o.driver.Work.Go(func() { o.poll(batch, len(turns)) })
 	}
 	o.running = len(o.targets) > 0
 	return o.running
 }
 
-// poll looks at a batch, which is part of a round of that many keys.
-func (o *Observer) poll(batch []look, round int) {
+// poll reads a batch, which is part of a round of that many keys.
+func (o *Observer) poll(batch []turn, round int) {
 	var keys, withQueues []string
-	var ordered, orderedLast []look // as Peek answers
-	for _, l := range batch {
-		if slices.ContainsFunc(l.subscribers, func(s *subscriber) bool { return s.withQueue }) {
-			withQueues, orderedLast = append(withQueues, l.target.key), append(orderedLast, l)
+	var ordered, orderedLast []turn // as Peek answers
+	for _, t := range batch {
+		if slices.ContainsFunc(t.subscribers, func(s *subscriber) bool { return s.withQueue }) {
+			withQueues, orderedLast = append(withQueues, t.target.key), append(orderedLast, t)
 		} else {
-			keys, ordered = append(keys, l.target.key), append(ordered, l)
+			keys, ordered = append(keys, t.target.key), append(ordered, t)
 		}
 	}
 	ctx, cancel := context.WithTimeout(o.closing, pollTimeout)
 	defer cancel()
 	began := time.Now()
-	answers, outcome := driver.Ask(ctx, o.driver, format.Peek(keys, withQueues), driver.FewTries)
+	glimpses, outcome := driver.Ask(ctx, o.driver, format.Peek(keys, withQueues), driver.FewTries)
 	took, acquiring := time.Since(began), outcome.Err == nil && round > minQuota && o.driver.Acquiring()
-	for i, l := range append(ordered, orderedLast...) {
-		var glimpses []*format.Glimpse
-		for node, answer := range answers {
-			if glimpses = append(glimpses, nil); answer != nil {
-				glimpses[node] = &(*answer)[i]
-			}
+	for i, t := range append(ordered, orderedLast...) {
+		var glimpse *format.Glimpse
+		if outcome.Err == nil {
+			glimpse = &glimpses[i]
 		}
-		for _, s := range l.subscribers {
-			s.seen(glimpses)
+		for _, s := range t.subscribers {
+			s.seen(glimpse)
 		}
 	}
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, l := range batch {
-		l.target.inFlight = false
+	for _, t := range batch {
+		t.target.inFlight = false
 	}
 	if acquiring {
 		o.pace.giveWay(round, took)
@@ -169,16 +166,4 @@ func (o *Observer) poll(batch []look, round int) {
 		// One key may be damaged or denied, or the server may refuse keys of several slots.
 		o.batchFrom = time.Now().Add(batchPause)
 	}
-}
-
-// Queued reports whether a poll has seen someone queued with at least that priority. On a
-// Redlock half of the nodes must have. A holder can leave its own entry on the others.
-func Queued(glimpses []*format.Glimpse, priority int) bool {
-	nodes := 0
-	for _, g := range glimpses {
-		if g != nil && g.Priority >= priority {
-			nodes++
-		}
-	}
-	return nodes > 0 && 2*nodes >= len(glimpses)
 }

@@ -176,7 +176,7 @@ func (a *acquirer) batchAnswered() {
 		a.batchSize, a.nextBatch = 1, batchGrowth
 		a.giveBack(a.next)
 		if !a.mayWait() {
-			a.askAt = c.now + 2*min(c.now-a.batchStarted, slowNodeGrace+c.roundTrip())
+			a.askAt = c.now + 2*min(c.now-a.batchStarted, slowNodeGrace+c.RoundTrip())
 		}
 	}
 	a.step()
@@ -226,7 +226,7 @@ func (a *acquirer) settled(h *hold) {
 func (a *acquirer) keyLost(h *hold, cause error) {
 	// A key can also be lost before its first renewal to a pause or an outage, three times
 	// over, on a link that is quick enough.
-	trip := a.client.roundTrip()
+	trip := a.client.RoundTrip()
 	if h.everRenewed || max(h.spec.renewInterval(), trip)+trip*5/4 < Validity(h.spec.TTL) {
 		a.losses = 0
 	}

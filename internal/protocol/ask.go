@@ -79,7 +79,7 @@ func (h *hold) maySetNX() bool {
 			known++
 		}
 	}
-	return h.spec.Kind == MutexKind && !h.asked && h.spec.RestartGuard == 0 && known >= quorum(len(c.nodes)) &&
+	return h.spec.Kind == MutexKind && !h.asked && h.spec.RestartGuard == 0 && IsMajority(known, len(c.nodes)) &&
 		h.sinceIfTakenNow() == 0 && !c.contention.recent(h.key, c.now)
 }
 
@@ -210,7 +210,7 @@ func (h *hold) refused(r *round) {
 	if a.woken {
 		a.askAt = 0
 	} else if retrySplit { // long enough, beside a round trip, for one rival to get ahead
-		a.askAt = min(a.askAt, c.now+c.upTo(max(c.roundTrip(), 2*time.Millisecond)<<min(a.splits, 4)))
+		a.askAt = min(a.askAt, c.now+c.upTo(max(c.RoundTrip(), 2*time.Millisecond)<<min(a.splits, 4)))
 	}
 	a.returnPartialGrants(h)
 }
@@ -224,7 +224,7 @@ func (h *hold) nextPoll() Time {
 func (h *hold) askFailed(t tally) {
 	c, a := h.client, h.lease.acquirer
 	a.refused = false
-	if t.yes+t.no+t.restarted >= quorum(t.nodes) && t.restarted > 0 && a.mayWait() {
+	if IsMajority(t.yes+t.no+t.restarted, t.nodes) && t.restarted > 0 && a.mayWait() {
 		a.outage.since = c.now // they are answering, and will be old enough in time
 	}
 	unreplicated := errors.Is(t.cause, ErrUnreplicated)

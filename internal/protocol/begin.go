@@ -21,7 +21,7 @@ func (a *acquirer) allTaken() {
 	// Without a watchdog, time spent waiting would come off the TTL. And no check has read a key
 	// that was taken a while ago, which Redis may have dropped since.
 	waited := a.paused || len(l.holds) > 1
-	unchecked := c.policy.Checks && c.now-a.firstGrantAt > CheckInterval+3*c.roundTrip()
+	unchecked := c.policy.Checks && c.now-a.firstGrantAt > CheckInterval+3*c.RoundTrip()
 	if waited && (l.spec.NoWatchdog || unchecked) {
 		a.renewAll()
 	} else {

@@ -34,16 +34,19 @@ type Call struct {
 	// Data and Caller are the driver's own. Caller is passed on in the call's requests.
 	Data, Caller any
 
-	// The outcome, once it is Finished.
-	Err     *Error
-	Refused bool // Acquire: a key was busy at some time
-	Fence   int64
-	Survey  *Survey
-	Surveys []*Survey  // by key; nil where no node has a lock
-	Fields  [][]string // Query: by node; nil where one did not answer
+	Outcome // once it is Finished
 
 	cancel   interface{ cancel(deadlinePassed bool) } // nil if it is finished, or cannot be cut short
 	unlocker unlocker                                 // of a Release, kept here to spare an allocation
+}
+
+// An Outcome is how a call has ended.
+type Outcome struct {
+	Err         *Error
+	Interrupted error // why the driver has cancelled it, if it has
+	Refused     bool  // Acquire: a key was busy at some time
+	Fence       int64
+	Answers     []Answers // for each Query; nil for one that has too few
 }
 
 // A Client is one Locker's side of the protocol. It is not safe for concurrent use.
@@ -233,8 +236,8 @@ func (n *node) observe(now Time, r *Request, reply *Reply) {
 	n.answeredAt, n.slow, n.runsScripts = now, false, n.runsScripts || r.Op != OpSetNX
 }
 
-// roundTrip is about how long a majority takes to answer.
-func (c *Client) roundTrip() time.Duration {
+// RoundTrip is about how long a majority takes to answer, or 0 if none has yet.
+func (c *Client) RoundTrip() time.Duration {
 	return reachedByMajority(len(c.nodes), func(node int) Time { return c.nodes[node].roundTrip })
 }
 

@@ -11,6 +11,7 @@
 //	client.go      the inputs and outputs
 //	spec.go        what describes a lock
 //	request.go     what is sent to a node, and what it answers
+//	quorum.go      what a majority is
 //	round.go       one request to every node, and the tally of their votes
 //	retry.go       when to try again, and when to give up
 //	timer.go       the timers, in one heap
@@ -33,8 +34,7 @@
 //	query.go       repeating a request until enough nodes have answered
 //	leasecalls.go  Extend, Fence and Downgrade
 //	slot.go        a semaphore holder's number
-//	keycalls.go    Inspect, Remove, and the scripts of the features above
-//	survey.go      what a majority of nodes holds at a key
+//	keycalls.go    Remove, and the scripts of the features above
 //	waits.go       what the deadlock detector needs to know
 //	tx.go          what Lease.Tx needs of a lease
 //

@@ -1,19 +1,17 @@
 package protocol
 
-import "slices"
-
 // A query repeats one Command on every node until enough of them have answered.
 type query struct {
-	timer     timer
-	group     *queryGroup
-	index     int // in the group
-	cmd       Command
-	hold      *hold  // that it is about, if any
-	round     *round // nil while it backs off, and once it has ended
-	outage    outage
-	snapshots []*Snapshot // by node, once it has sent its last page
-	pages     []*Snapshot // by node, until then
-	ended     bool
+	timer   timer
+	group   *queryGroup
+	index   int // in the group
+	cmd     Command
+	hold    *hold  // that it is about, if any
+	round   *round // nil while it backs off, and once it has ended
+	outage  outage
+	answers Answers // of the nodes that have sent their last page
+	pages   Answers // of the others
+	ended   bool
 }
 
 // A queryGroup is the queries of one call, which run at once so that they share pipelines.
@@ -24,7 +22,6 @@ type queryGroup struct {
 	pending int
 	lease   *Lease // that it is a call on, if any
 	waits   bool   // it rides out an outage
-	sure    bool   // an inspection must leave no doubt which holds have a majority
 	next    func() // what follows their success, if the call is not finished by it
 }
 
@@ -39,18 +36,17 @@ func (g *queryGroup) start(h *hold, cmd Command) {
 	q := &query{group: g, index: len(g.queries), cmd: cmd, hold: h}
 	q.timer.owner = q
 	g.queries = append(g.queries, q)
-	g.pending++
+	if g.pending++; cmd.Op == OpQuery {
+		g.call.Answers = append(g.call.Answers, nil)
+	}
 	q.send()
 }
 
 func (q *query) send() {
 	c := q.group.client
 	q.outage.asked(c.now)
-	switch q.cmd.Op {
-	case OpInspect:
-		q.snapshots, q.pages = make([]*Snapshot, len(c.nodes)), make([]*Snapshot, len(c.nodes))
-	case OpQuery:
-		q.group.call.Fields = make([][]string, len(c.nodes))
+	if q.cmd.Op == OpQuery {
+		q.answers, q.pages = make(Answers, len(c.nodes)), make(Answers, len(c.nodes))
 	}
 	q.round = c.startRound(q, q.hold, &q.cmd)
 	c.timers.set(&q.timer, q.outage.limit())
@@ -65,10 +61,8 @@ func (q *query) voted(r *round, request *Request, reply *Reply) {
 	}
 	switch {
 	case !request.vote.yes:
-	case q.cmd.Op == OpInspect && !q.addPage(request, reply.Snapshot):
+	case q.cmd.Op == OpQuery && !q.addPage(request.Node, reply.Fields):
 		return
-	case q.cmd.Op == OpQuery:
-		q.group.call.Fields[request.Node] = reply.Fields
 	case q.cmd.Op == OpFence && q.cmd.Fence == 0:
 		q.group.call.Fence = max(q.group.call.Fence, reply.Fence)
 	}
@@ -89,21 +83,25 @@ func (q *query) voted(r *round, request *Request, reply *Reply) {
 	}
 }
 
-// addPage reports whether a node's snapshot is complete. If not it asks for the next page,
-// and the node has not voted yet.
-func (q *query) addPage(request *Request, page *Snapshot) (complete bool) {
-	c, node := q.group.client, request.Node
-	snapshot := q.pages[node].followedBy(page, request.Page)
-	if snapshot != nil && snapshot.NextPage == "" {
-		q.snapshots[node] = snapshot
+// addPage reports whether a node's answer is complete. If not it asks for the next page, and the
+// node has not voted yet.
+func (q *query) addPage(node int, page []string) (complete bool) {
+	c, first := q.group.client, q.cmd.Query
+	q.pages[node] = append(q.pages[node], page)
+	var next *Query
+	if first.NextPage != nil {
+		next = first.NextPage(q.pages[node])
+	}
+	switch next {
+	case nil:
+		q.answers[node] = q.pages[node]
 		return true
+	case first:
+		q.pages[node] = nil
 	}
-	next := &Request{Command: q.cmd, Node: node, round: q.round}
-	if q.pages[node] = snapshot; snapshot != nil {
-		next.Page = snapshot.NextPage
-	}
-	q.outage.since, q.round.requests[node] = c.now, next
-	c.send(next)
+	r := &Request{Command: q.cmd, Node: node, round: q.round}
+	r.Query, q.outage.since, q.round.requests[node] = next, c.now, r
+	c.send(r)
 	return false
 }
 
@@ -117,9 +115,9 @@ func (q *query) roundEnd(t tally) Time {
 
 func (q *query) enough(t tally) bool {
 	switch q.cmd.Op {
-	case OpInspect:
-		return t.answered() && (!q.group.sure || !newSurvey(q.snapshots).inDoubt())
-	case OpRelease, OpQuery:
+	case OpQuery:
+		return t.answered() && (t.yes == t.nodes || q.cmd.Query.Enough == nil || q.cmd.Query.Enough(q.answers))
+	case OpRelease:
 		return t.answered()
 	default:
 		return t.agreed() || q.hold.state != holdHeld
@@ -152,12 +150,8 @@ func (q *query) decide(t tally) {
 		}
 		return
 	}
-	switch {
-	case q.cmd.Op != OpInspect:
-	case !q.cmd.LocksOnly:
-		g.call.Survey = newSurvey(q.snapshots)
-	case slices.ContainsFunc(q.snapshots, (*Snapshot).held):
-		g.call.Surveys[q.index] = newSurvey(q.snapshots)
+	if q.cmd.Op == OpQuery {
+		g.call.Answers[q.index] = q.answers
 	}
 	q.end()
 	if g.pending--; g.pending > 0 {

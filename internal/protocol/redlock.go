@@ -34,7 +34,7 @@ func (r *round) split() bool {
 				same++
 			}
 		}
-		if same >= quorum(len(r.requests)) {
+		if IsMajority(same, len(r.requests)) {
 			return false
 		}
 	}

@@ -280,7 +280,7 @@ func (h *hold) mayBlockOthers() bool {
 			remaining++
 		}
 	}
-	return h.goneBy > 0 && len(h.nodes)-remaining < quorum(len(h.nodes))
+	return h.goneBy > 0 && Blocks(remaining, len(h.nodes))
 }
 
 func (h *hold) removalTally() (t tally) {

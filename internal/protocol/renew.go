@@ -110,7 +110,7 @@ func (h *hold) renewalDeparted(r *Request) {
 	h.mayLastFor(r.TTL)
 	if h.state == holdHeld && r.round == h.round && !r.round.decided {
 		c, interval := h.client, h.renewInterval()
-		h.renewAt = min(h.renewAt, c.now+min(interval, max(3*c.roundTrip(), min(interval/4, maxSilence))))
+		h.renewAt = min(h.renewAt, c.now+min(interval, max(3*c.RoundTrip(), min(interval/4, maxSilence))))
 		h.scheduleRenewal()
 	}
 }

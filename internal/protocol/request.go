@@ -16,7 +16,6 @@ const (
 	OpRelease
 	OpFence
 	OpDowngrade
-	OpInspect
 	// OpCheck reads a hold, and changes nothing. Without a Token it only asks who the server is.
 	OpCheck
 	// OpQuery runs a script whose meaning is known only above the protocol.
@@ -63,8 +62,6 @@ type Command struct {
 	Enqueue     bool // OpAcquire: join the queue if refused; otherwise leave it
 	Guarded     bool // OpAcquire and OpRenew: Spec.RestartGuard applies
 	Done        bool // OpRelease: the key that stays held records a Once's success
-	LocksOnly   bool // OpInspect: report anything but this library's locks as free
-	OnReplica   bool // OpInspect: a replica may answer
 	Confirm     bool // OpRelease: write even if the token is gone, for replicas to acknowledge
 
 	Key, Token string
@@ -77,17 +74,8 @@ type Command struct {
 	Since  Time          // OpAcquire and OpRenew: when a mutex was taken if its token does not say, or 0
 	Fence  int64         // OpFence: the number to record, or 0 to draw one
 
-	Page string // OpInspect: Snapshot.NextPage of the last reply, or empty for the first
-
 	Heartbeat *Heartbeat
 	Query     *Query
-}
-
-// A Query is a script with its keys and arguments. It must be safe to run twice.
-type Query struct {
-	Script     string
-	Keys, Args []string
-	ReplyBytes int // about how large its reply is, if that may be over a few hundred bytes
 }
 
 // A Heartbeat keeps the places of a Client's waiters in one queue.
@@ -171,8 +159,7 @@ type Reply struct {
 
 	OthersQueue bool // OpAcquire, to a waiter that polls: one that does not is queued
 
-	Snapshot *Snapshot // OpInspect
-	Fields   []string  // OpQuery: what the script returned; not nil
+	Fields []string // OpQuery: what the script returned; not nil
 }
 
 // A Failure is a request that got no answer, or an error for one.

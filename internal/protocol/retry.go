@@ -90,7 +90,7 @@ func (c *Client) interrupted(o *outage, r *round, key string, deadlinePassed boo
 			responsive++
 		}
 	}
-	if responsive < quorum(len(c.nodes)) {
+	if !IsMajority(responsive, len(c.nodes)) {
 		return &Error{Kind: Unavailable, Key: key, Cause: ErrNoAnswer}
 	}
 	return &Error{Kind: Canceled, Key: key}

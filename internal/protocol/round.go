@@ -30,7 +30,7 @@ func voteOf(reply *Reply) vote {
 	}
 }
 
-// A tally is the votes on one question. One server is a quorum of one.
+// A tally is the votes on one question.
 type tally struct {
 	nodes, yes, no, failed int
 	permanent, restarted   int // of the failures
@@ -58,31 +58,11 @@ func (t *tally) count(v vote) {
 	}
 }
 
-func quorum(nodes int) int { return nodes/2 + 1 }
+func (t tally) blocks(nodes int) bool { return Blocks(nodes, t.nodes) }
 
-// reachedByMajority returns the least time that is no sooner than those of a majority of nodes.
-func reachedByMajority(nodes int, timeOf func(node int) Time) Time {
-	least := Never
-	for i := range nodes {
-		at, reached := timeOf(i), 0
-		for j := range nodes {
-			if timeOf(j) <= at {
-				reached++
-			}
-		}
-		if reached >= quorum(nodes) {
-			least = min(least, at)
-		}
-	}
-	return least
-}
-
-// blocks reports whether that many nodes leave the rest short of a majority.
-func (t tally) blocks(nodes int) bool { return t.nodes-nodes < quorum(t.nodes) }
-
-func (t tally) agreed() bool   { return t.yes >= quorum(t.nodes) }
+func (t tally) agreed() bool   { return IsMajority(t.yes, t.nodes) }
 func (t tally) denied() bool   { return t.blocks(t.no) }
-func (t tally) answered() bool { return t.yes+t.no >= quorum(t.nodes) }
+func (t tally) answered() bool { return IsMajority(t.yes+t.no, t.nodes) }
 func (t tally) complete() bool { return t.yes+t.no+t.failed == t.nodes }
 
 // certain reports whether the votes still to come could change nothing.
@@ -158,7 +138,7 @@ func (c *Client) askFailedAgain(r *round) {
 }
 
 // grace is how long nodes that are working need to answer.
-func (c *Client) grace() time.Duration { return max(slowNodeGrace, 2*c.roundTrip()) }
+func (c *Client) grace() time.Duration { return max(slowNodeGrace, 2*c.RoundTrip()) }
 
 func (r *round) tally() (t tally) {
 	for _, request := range r.requests {
@@ -186,7 +166,7 @@ func (r *round) stillQueued() bool {
 			queued++
 		}
 	}
-	return len(r.requests)-queued < quorum(len(r.requests))
+	return Blocks(queued, len(r.requests))
 }
 
 // graceEnd is when to stop waiting for the slower nodes, now that a majority has

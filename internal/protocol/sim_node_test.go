@@ -84,7 +84,7 @@ func (n *node) run(l *link, r *protocol.Request, reply *protocol.Reply, late boo
 	n.observe(n.running, r, reply, late)
 }
 
-// runOn runs a request on one of n's servers. The only query that is simulated is a revocation.
+// runOn runs a request on one of n's servers. The only queries that are simulated inspect and revoke.
 func (n *node) runOn(server *model.Server, p *process, r *protocol.Request) protocol.Reply {
 	if r.Op == protocol.OpCheck {
 		holds, _ := server.State(n.time(), r.Key)
@@ -95,6 +95,9 @@ func (n *node) runOn(server *model.Server, p *process, r *protocol.Request) prot
 	}
 	if r.Op != protocol.OpQuery {
 		return server.Run(n.time(), p.id, r, n)
+	}
+	if isInspection(r) {
+		return n.inspectPage(server, r)
 	}
 	if token := r.Query.Args[0]; server.Revoke(n.time(), r.Key, token) {
 		n.world.jobOf(token).revoked = true
@@ -114,7 +117,7 @@ func (n *node) runDemoted(p *process, r *protocol.Request) (reply protocol.Reply
 	w.counts[demotedAnswers]++
 	holds, _ := n.demoted.State(n.time(), r.Key)
 	switch {
-	case w.now < n.demotedWritesUntil || r.Op == protocol.OpInspect:
+	case w.now < n.demotedWritesUntil || isInspection(r):
 		reply = n.runOn(n.demoted, p, r)
 		reply.Unreplicated = r.Replicas() > 0 && wrote(r, &reply)
 		if identity := n.demotedIdentity; r.Identify != protocol.IdentifyNot {

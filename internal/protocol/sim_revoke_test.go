@@ -32,17 +32,13 @@ func (j *job) aimRevocation() {
 // revoke revokes one of the holds that it sees on k, as an operator would. That may be one
 // whose waiter has yet to hear that it was handed the lock.
 func (p *process) revoke(k *key) {
-	w, inspect := p.world, &protocol.Call{}
+	w := p.world
 	w.unsettle(&p.trouble, w.now+second)
-	inspect.Data = func() {
-		if inspect.Err != nil || len(inspect.Survey.Anywhere()) == 0 {
-			return
-		}
-		token, _, _ := strings.Cut(pick(&w.dice, inspect.Survey.Anywhere()...).Token, "#")
+	p.inspect(k, func(tokens []string) {
+		token, _, _ := strings.Cut(pick(&w.dice, tokens...), "#")
 		w.log(k.name, "p%d revokes %s", p.id, token)
-		p.client.Query(&protocol.Call{Data: func() {}}, k.name, &protocol.Query{Args: []string{token}}, false)
-	}
-	p.client.Inspect(inspect, k.name, protocol.AnyMajority)
+		p.client.Query(&protocol.Call{Data: func() {}}, false, &protocol.Query{Lock: k.name, Script: "revoke", Args: []string{token}})
+	})
 }
 
 // releasesRevoked reports whether r is about to release a hold that is revoked on n.

@@ -36,7 +36,7 @@ func (v *violation) report(events int) string {
 }
 
 var (
-	opNames     = []string{"setnx", "acquire", "heartbeat", "renew", "release", "fence", "downgrade", "inspect", "check", "revoke"}
+	opNames     = []string{"setnx", "acquire", "heartbeat", "renew", "release", "fence", "downgrade", "check", "query"}
 	statusNames = []string{"failed", "yes", "no", "done", "again", "granted ahead of the queue", "restarted"}
 	errorNames  = []string{"", "Locked", "Unavailable", "Lost", "NotHeld", "Closed", "Canceled", "AlreadyDone"}
 )
@@ -47,7 +47,7 @@ func describeRequest(r *protocol.Request) string {
 	}
 	text := opNames[r.Op] + " " + r.Token
 	if r.Query != nil {
-		text += r.Query.Args[0]
+		text += r.Query.Script + " " + r.Query.Args[0]
 	}
 	if r.TTL > 0 {
 		text += fmt.Sprint(" ", r.TTL.Round(ms))

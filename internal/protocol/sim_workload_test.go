@@ -1,9 +1,11 @@
 package protocol_test
 
 import (
+	"slices"
 	"time"
 
 	"github.com/redislock/redislock/internal/protocol"
+	"github.com/redislock/redislock/internal/testkit/model"
 )
 
 // startWorkers starts callers that each do one random job after another.
@@ -146,24 +148,51 @@ func (w *world) randomProcess() *process {
 
 // forceUnlock removes whatever holds k, as an operator would.
 func (p *process) forceUnlock(k *key) {
-	w, inspect := p.world, &protocol.Call{}
-	inspect.Data = func() {
-		if inspect.Err != nil {
-			return
+	w := p.world
+	p.inspect(k, func(tokens []string) {
+		for _, token := range tokens {
+			w.jobOf(token).removed = true
 		}
-		var tokens []string
-		for _, h := range inspect.Survey.Anywhere() {
-			w.jobOf(h.Token).removed = true
-			tokens = append(tokens, h.Token)
+		w.log(k.name, "p%d removes %v", p.id, tokens)
+		p.client.Remove(&protocol.Call{Data: func() {}}, k.name, tokens)
+	})
+}
+
+// inspect calls found with the tokens that any node has on k, if there are some. It reads them in
+// pages of one. At times it is not content with a bare majority that shows a hold.
+func (p *process) inspect(k *key, found func(tokens []string)) {
+	tokens := func(answers protocol.Answers) []string {
+		return slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.Concat(answers...)...))))
+	}
+	q := &protocol.Query{Lock: k.name, Script: "inspect", Args: []string{""}}
+	q.NextPage = func(pages protocol.Pages) *protocol.Query {
+		if last := pages[len(pages)-1]; len(last) > 0 {
+			return &protocol.Query{Script: q.Script, Args: last}
 		}
-		if len(tokens) > 0 {
-			w.log(k.name, "p%d removes %v", p.id, tokens)
-			p.client.Remove(&protocol.Call{Data: func() {}}, k.name, tokens)
+		return nil
+	}
+	if p.world.oneIn(2) {
+		q.Enough = func(answers protocol.Answers) bool { return len(tokens(answers)) == 0 }
+	}
+	call := &protocol.Call{}
+	call.Data = func() {
+		if call.Err == nil && len(tokens(call.Answers[0])) > 0 {
+			found(tokens(call.Answers[0]))
 		}
 	}
-	how := protocol.AnyMajority
-	if w.oneIn(2) {
-		how = protocol.Sure
+	p.client.Query(call, false, q)
+}
+
+func isInspection(r *protocol.Request) bool { return r.Query != nil && r.Query.Script == "inspect" }
+
+// inspectPage returns the first token after the one that r names.
+func (n *node) inspectPage(server *model.Server, r *protocol.Request) protocol.Reply {
+	holds, _ := server.State(n.time(), r.Key)
+	page := []string{}
+	for _, h := range holds {
+		if h.Token > r.Query.Args[0] && (len(page) == 0 || h.Token < page[0]) {
+			page = []string{h.Token}
+		}
 	}
-	p.client.Inspect(inspect, k.name, how)
+	return protocol.Reply{Status: protocol.Yes, Fields: page}
 }

@@ -14,7 +14,7 @@ func (l *Lease) Holds() (keys, tokens []string) {
 }
 
 // RoundTrip is about how long the lease's server takes to answer.
-func (l *Lease) RoundTrip() time.Duration { return l.client.roundTrip() }
+func (l *Lease) RoundTrip() time.Duration { return l.client.RoundTrip() }
 
 // AwaitEnd starts a call that finishes when the lease is lost or released, or the Client is closed.
 func (l *Lease) AwaitEnd(call *Call) { l.newCall(call) }
@@ -40,7 +40,7 @@ func (l *Lease) RestoreRenewals() {
 func (h *hold) renewInterval() time.Duration {
 	interval, ttl := h.spec.renewInterval(), h.spec.TTL
 	if h.lease.renewalsSpaced {
-		return max(interval, min(ttl/2, Validity(ttl)-h.client.roundTrip()*3/2))
+		return max(interval, min(ttl/2, Validity(ttl)-h.client.RoundTrip()*3/2))
 	}
 	return interval
 }

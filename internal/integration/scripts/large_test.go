@@ -89,14 +89,7 @@ func TestScriptsReadFewLongEntries(t *testing.T) {
 	require.Empty(t, out.decode(heartbeat).Missing)
 
 	p.advance(t, 2*time.Second)
-	waiting := 0
-	for page := "0"; page != ""; {
-		inspect := &protocol.Request{Command: protocol.Command{Op: protocol.OpInspect, Page: page}}
-		out, _ = p.send(t, 0, inspect)
-		snapshot := out.decode(inspect).Snapshot
-		waiting, page = waiting+snapshot.Waiting, snapshot.NextPage
-	}
-	require.Equal(t, waiters, waiting, "the heartbeat kept them all alive")
+	require.Equal(t, waiters, p.inspect(t).Waiting, "the heartbeat kept them all alive")
 
 	// Once they are dead, no first message to their Locker spares the script the rest.
 	queued := p.stored

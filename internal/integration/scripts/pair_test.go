@@ -91,6 +91,10 @@ func queryRequest[T any](q *format.Query[T]) protocol.Request {
 	return protocol.Request{Command: protocol.Command{Op: protocol.OpQuery, Query: &q.Query}}
 }
 
+func inspectRequest() protocol.Request {
+	return queryRequest(format.Inspect(lockKey, format.Inspection{}))
+}
+
 func isRevoke(r *protocol.Request) bool { return r.Query != nil && r.Query.Script == "revoke.lua" }
 
 // send runs a request on both, and compares nothing.
@@ -104,13 +108,15 @@ func (p *pair) send(t testingT, client int, r *protocol.Request) (outcome, proto
 			reply.Fields = []string{r.Token}
 		}
 		return out, reply
+	} else if r.Query != nil {
+		return out, protocol.Reply{Status: protocol.Yes}
 	}
 	return out, p.model.Run(p.now, client, r, p)
 }
 
 // compare checks the replies to a request, its messages, and the state that it leaves.
 func (p *pair) compare(t testingT, client int, r protocol.Request) protocol.Reply {
-	if r.Op == protocol.OpInspect {
+	if r.Query != nil && r.Query.Script == "inspect.lua" {
 		return p.compareState(t)
 	}
 	out, want := p.send(t, client, &r)
@@ -134,24 +140,50 @@ func (p *pair) compare(t testingT, client int, r protocol.Request) protocol.Repl
 	return want
 }
 
-func (p *pair) compareState(t testingT) protocol.Reply {
-	inspect := &protocol.Request{Command: protocol.Command{Op: protocol.OpInspect}}
-	out, reply := p.send(t, 0, inspect)
-	got, want := out.decode(inspect).Snapshot, reply.Snapshot
-	got.Fingerprint, got.PageKind = "", ""
-	for _, s := range []*protocol.Snapshot{got, want} {
-		slices.SortFunc(s.Holds, func(a, b protocol.StoredHold) int { return strings.Compare(a.Token, b.Token) })
-		for i := range s.Holds {
-			h := &s.Holds[i]
-			if h.Kind = format.ParseKind(h.Kind).Name; h.Holder == "" {
-				h.Since = 0 // the model does not read the time in a mutex's token
-			}
-			h.Holder = h.Holder[strings.LastIndex(h.Holder, "&")+1:] // without a semaphore's terms
-		}
+// inspect reads every page of the lock.
+func (p *pair) inspect(t testingT) *format.Survey {
+	q := format.Inspect(lockKey, format.Inspection{})
+	var pages protocol.Pages
+	for next := &q.Query; next != nil; next = q.NextPage(pages) {
+		r := &protocol.Request{Command: protocol.Command{Op: protocol.OpQuery, Query: next}}
+		out, _ := p.send(t, 0, r)
+		pages = append(pages, out.decode(r).Fields)
 	}
-	require.Equal(t, want, got, "state")
+	survey, ok := q.Decide(protocol.Answers{pages})
+	require.True(t, ok, "the pages %q", pages)
+	return survey
+}
+
+func (p *pair) compareState(t testingT) protocol.Reply {
+	survey := p.inspect(t)
+	var wantHolds []format.StoredHold
+	holds, _ := p.model.State(p.now, lockKey)
+	for _, h := range holds {
+		wantHolds = append(wantHolds, format.StoredHold{Token: h.Token, Kind: h.Kind, Holder: h.Holder, Since: h.Since.Milliseconds(), Left: h.Expiry - p.now.Truncate(time.Millisecond)})
+	}
+	require.Equal(t, comparableHolds(wantHolds), comparableHolds(survey.Anywhere()), "holds")
+
+	var wantWaiters []format.StoredWaiter
+	for _, w := range p.model.LiveWaiters(p.now, lockKey) {
+		wantWaiters = append(wantWaiters, format.StoredWaiter{Token: w.Token, Kind: w.Kind, Holder: w.Holder, Priority: w.Priority})
+	}
+	require.Equal(t, len(wantWaiters), survey.Waiting, "how many wait")
+	require.Equal(t, wantWaiters[:min(len(wantWaiters), 100)], survey.Waiters, "waiters")
 	p.stored.requireExpiries(t)
-	return reply
+	return protocol.Reply{Status: protocol.Yes}
+}
+
+// comparableHolds leaves out what the model does not know.
+func comparableHolds(holds []format.StoredHold) []format.StoredHold {
+	slices.SortFunc(holds, func(a, b format.StoredHold) int { return strings.Compare(a.Token, b.Token) })
+	for i := range holds {
+		h := &holds[i]
+		if h.Kind = format.ParseKind(h.Kind).Name; h.Holder == "" {
+			h.Since = 0 // the time in a mutex's token
+		}
+		h.Holder = h.Holder[strings.LastIndex(h.Holder, "&")+1:] // a semaphore's terms
+	}
+	return holds
 }
 
 // A caller is one call of Lock.

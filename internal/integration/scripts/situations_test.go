@@ -60,11 +60,11 @@ func plainQuery(script string, keys []string, args ...string) protocol.Request {
 func (w *walk) finish() {
 	holder := w.likelyHolder()
 	note := format.Note{Token: holder.token(), Process: "pid=1", Renewed: true, Waits: []waitgraph.Wait{{Key: "other"}}}
-	readWaits := queryRequest(format.ReadWaits(lockKey, []string{formatOf(0, true).Ticket(1)}))
+	readWaits := queryRequest(format.ReadWaits(lockKey, []string{formatOf(0, true).Ticket(1)}, protocol.Never))
 	for _, r := range []protocol.Request{
 		queryRequest(format.WriteNote(lockKey, note, time.Millisecond)),
 		readWaits,
-		{Command: protocol.Command{Op: protocol.OpInspect}},
+		inspectRequest(),
 		queryRequest(format.Peek([]string{lockKey}, nil)),
 		queryRequest(format.Peek(nil, []string{lockKey})),
 		plainQuery("scankeys.lua", nil, "0", lockKey, "1000"),
@@ -172,7 +172,7 @@ func largeSemaphore(t *testing.T, s *server) []situation {
 	}{
 		{waiter, waiter.enqueue()},
 		{holder, withoutQueue(holder.request(protocol.OpRenew))},
-		{holder, protocol.Request{Command: protocol.Command{Op: protocol.OpInspect}}},
+		{holder, inspectRequest()},
 		{holder, keep},
 		{waiter, waiter.enqueue()},
 		{lower, lower.enqueue()},

@@ -192,5 +192,5 @@ func (w *walk) changeHold() {
 
 func (w *walk) tick() {
 	w.advance(w.t, oneOf(w, ticks))
-	w.perform(0, protocol.Request{Command: protocol.Command{Op: protocol.OpInspect}})
+	w.perform(0, inspectRequest())
 }

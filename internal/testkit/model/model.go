@@ -70,7 +70,7 @@ const (
 	JobDone
 )
 
-// Run runs a client's request at the given time. The reply is never Failed or Unreplicated.
+// Run runs a client's request, other than a check or a query, at the given time. The reply is never Failed or Unreplicated.
 func (s *Server) Run(now time.Duration, client int, r *protocol.Request, bus Bus) protocol.Reply {
 	l := s.locks[r.Key]
 	if l == nil {
@@ -102,10 +102,8 @@ func (s *Server) Run(now time.Duration, client int, r *protocol.Request, bus Bus
 		return run.release()
 	case protocol.OpDowngrade:
 		return noteRevoked(run.downgrade())
-	case protocol.OpFence:
-		return noteRevoked(run.drawFence(now))
 	default:
-		return run.inspect()
+		return noteRevoked(run.drawFence(now))
 	}
 }
 
@@ -121,6 +119,17 @@ func (s *Server) State(now time.Duration, key string) ([]Hold, []Waiter) {
 	}
 	l.expire(now.Truncate(time.Millisecond))
 	return l.holds, l.queue
+}
+
+// LiveWaiters returns a key's queue without its dead entries.
+func (s *Server) LiveWaiters(now time.Duration, key string) (live []Waiter) {
+	_, queue := s.State(now, key)
+	for i := range queue {
+		if now = now.Truncate(time.Millisecond); s.locks[key].deadline(&queue[i], now) > now {
+			live = append(live, queue[i])
+		}
+	}
+	return live
 }
 
 // Revoke does what revoke.lua does, and reports whether token had a hold, revoked or not.

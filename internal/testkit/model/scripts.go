@@ -298,20 +298,3 @@ func (s *script) drawFence(exactNow time.Duration) protocol.Reply {
 	}
 	return protocol.Reply{Status: protocol.Yes, Fence: s.fence}
 }
-
-func (s *script) inspect() protocol.Reply {
-	snapshot := &protocol.Snapshot{}
-	for _, h := range s.holds {
-		snapshot.Holds = append(snapshot.Holds, protocol.StoredHold{
-			Token: h.Token, Kind: h.Kind, Holder: h.Holder, Since: h.Since.Milliseconds(), Left: h.Expiry - s.now,
-		})
-	}
-	for i := 0; !s.request.LockKeyOnly && i < len(s.queue); i++ {
-		if w := &s.queue[i]; s.deadline(w, s.now) > s.now {
-			if snapshot.Waiting++; snapshot.Waiting <= 100 {
-				snapshot.Waiters = append(snapshot.Waiters, protocol.StoredWaiter{Token: w.Token, Kind: w.Kind, Holder: w.Holder, Priority: w.Priority})
-			}
-		}
-	}
-	return protocol.Reply{Status: protocol.Yes, Snapshot: snapshot}
-}
