@@ -56,9 +56,9 @@ func (l *Lock) forLead() *Lock {
 // hookPatience is how long a wait that has ended gives a hook that is behind.
 const hookPatience = 100 * time.Millisecond
 
-// watchForDeadlock tells the detector of s's acquire once that has lasted a second. The caller
+// reportWait tells the detector of s's acquire once that has lasted a second. The caller
 // must call stop when it has ended.
-func (l *Lock) watchForDeadlock(ctx context.Context, s *leaseState) (stop func()) {
+func (l *Lock) reportWait(ctx context.Context, s *leaseState) (stop func()) {
 	began := time.Now()
 	w := &deadlock.Wait{Lease: &s.core, GiveUpAt: l.cfg.giveUpAt(began)}
 	var cause error

@@ -67,7 +67,7 @@ func (l *Locker) Semaphore(key string, n int, opts ...Option) *Lock {
 	lock := l.newLock(format.Kind{Name: string(KindSemaphore), Permits: n}, opts, key)
 	lock.reject(atLeast("n", n, 1))
 	switch w := lock.cfg.weight; {
-	case !l.policy.semaphores:
+	case l.redlock:
 		lock.reject(errors.New("a Redlock has no Semaphore"))
 	case w > n:
 		lock.reject(fmt.Errorf("WithWeight: %d is over the semaphore's %d permits", w, n))
@@ -215,7 +215,7 @@ func (l *Lock) begin(ctx context.Context, wait time.Duration, until scope, start
 	}
 	s := newLeaseState(ctx, l, until)
 	if wait > deadlock.Delay && (len(l.keys) > 1 || LeaseFrom(ctx) != nil) {
-		defer l.watchForDeadlock(ctx, s)()
+		defer l.reportWait(ctx, s)()
 	}
 	o := l.locker.driver.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { start(c, &s.core, call) })
 	if o.Err != nil {

@@ -22,7 +22,7 @@ import (
 // and one subscription.
 type Locker struct {
 	driver  *driver.Driver
-	policy  policy
+	redlock bool
 	cfg     *config
 	notices notices
 	watches watches
@@ -42,21 +42,23 @@ type Locker struct {
 // nothing, so it succeeds while Redis is down. A Ring or MultiDBClient is
 // ErrInvalid, since those move keys between servers.
 func New(client redis.UniversalClient, opts ...Option) (*Locker, error) {
-	return newLocker([]redis.UniversalClient{client}, singlePolicy, opts)
+	return newLocker([]redis.UniversalClient{client}, false, opts)
 }
 
-func newLocker(clients []redis.UniversalClient, p policy, opts []Option) (*Locker, error) {
+func newLocker(clients []redis.UniversalClient, redlock bool, opts []Option) (*Locker, error) {
 	cfg, err := defaults().with(opts)
 	if err != nil {
 		return nil, invalidf("%v", err)
 	}
-	p.Checks = !cfg.gave.noChecks
-	l := &Locker{driver: driver.New(p.Policy, scripts), policy: p, cfg: cfg}
+	policy := protocol.Policy{Nodes: len(clients), Redlock: redlock, Checks: !cfg.gave.noChecks}
+	l := &Locker{driver: driver.New(policy, scripts), redlock: redlock, cfg: cfg}
 	l.closing, l.markClosing = context.WithCancel(context.Background())
 	l.observer, l.detector = observer.New(l.closing, l.driver), deadlock.New(l.closing, l.driver)
 	for i, client := range clients {
-		if err := l.driver.AddNode(client); err != nil {
-			return nil, invalidf("%s %v", p.clientName(i), err)
+		if err := l.driver.AddNode(client); err != nil && redlock {
+			return nil, invalidf("client %d %v", i, err)
+		} else if err != nil {
+			return nil, invalidf("client %v", err)
 		}
 	}
 	if err := l.supports(cfg); err != nil {
@@ -77,7 +79,7 @@ func (l *Locker) configure(opts []Option) (*config, error) {
 // supports returns an error if the Locker's deployment cannot give what cfg asks for.
 func (l *Locker) supports(cfg *config) error {
 	switch {
-	case cfg.QueuePriority > 0 && !l.policy.Ordered:
+	case cfg.QueuePriority > 0 && l.redlock:
 		return errors.New("WithPriority: a Redlock serves waiters in no order")
 	case cfg.Replicas > 0:
 		return l.driver.CheckReplicas()

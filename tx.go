@@ -82,7 +82,7 @@ func (l *Lease) checkTx() error { return cmp.Or(l.Err(), l.checkExclusive()) }
 func (l *Lease) checkExclusive() error {
 	lock := l.state.lock
 	switch kind := l.state.kind(); {
-	case !lock.locker.policy.Ordered:
+	case lock.locker.redlock:
 		return invalidKeyf(l.Key(), "a Redlock has no Tx, since no one server decides who holds a lock; use Fence")
 	case kind == KindMutex, kind == KindReentrant, kind == KindSemaphore && format.TakesAllPermits(lock.spec.Kind, lock.spec.Holder):
 		return nil

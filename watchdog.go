@@ -58,7 +58,7 @@ func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
 func (l *Lease) Lost() <-chan struct{} {
 	s := l.state
 	l.neverForget() // the program may keep only the channel
-	s.driver().Run(func(*protocol.Client) { s.core.WatchAfterClose() })
+	s.driver().Run(func(*protocol.Client) { s.core.ReportExpiryAfterClose() })
 	_ = s.check() // records a loss that the watchdog has yet to see
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -86,7 +86,7 @@ func New(closing context.Context, d *driver.Driver) *Detector {
 	return &Detector{driver: d, closing: closing, notes: newNotebook(d), reads: allowance{perSecond: readsPerSecond, burst: maxReads}}
 }
 
-// Add starts to watch a wait. Remove must follow.
+// Add starts to look for a deadlock behind a wait. Remove must follow.
 func (d *Detector) Add(w *Wait) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -34,7 +34,7 @@ func TestTimeThatTheMachineSleptCounts(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			m := fakeredis.Start(t)
 			client, _ := fakeredis.Connect(t, m)
-			d := New(protocol.Policy{Nodes: 1, Ordered: true, Checks: checks}, format.LoadScripts(os.DirFS("../..")))
+			d := New(protocol.Policy{Nodes: 1, Checks: checks}, format.LoadScripts(os.DirFS("../..")))
 			require.NoError(t, d.AddNode(client))
 			defer d.Close(t.Context())
 			take := func(key string) (*protocol.Lease, endedOwner) {

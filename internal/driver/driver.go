@@ -61,7 +61,7 @@ type leaseNotice struct {
 
 // New returns a Driver that has no nodes yet.
 func New(p protocol.Policy, scripts format.Scripts) *Driver {
-	d := &Driver{format: format.Format{Scripts: scripts, LockerID: uuid.NewString(), Ordered: p.Ordered}}
+	d := &Driver{format: format.Format{Scripts: scripts, LockerID: uuid.NewString(), Redlock: p.Redlock}}
 	d.clock.start(time.Now())
 	d.calls.New = func() any { return &call{done: make(chan struct{}, 1)} }
 	d.spare.New = func() any { return new(actions) }

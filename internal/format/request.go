@@ -15,7 +15,7 @@ func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / t
 type Format struct {
 	Scripts  Scripts
 	LockerID string // a UUID; the scripts find the channel by it
-	Ordered  bool
+	Redlock  bool
 }
 
 // Channel is where the scripts publish to the Locker.
@@ -32,13 +32,21 @@ func (f Format) Ticket(n uint64) string {
 // order says how a release may serve a waiter.
 func (f Format) order(spec *protocol.Spec) string {
 	switch {
-	case !f.Ordered:
+	case f.Redlock:
 		return "race"
 	case spec.PollEvery > 0:
 		return "polling"
 	default:
 		return "fifo"
 	}
+}
+
+// place is where the ticket stood. A Redlock keeps no places, and says there whether the waiter was woken.
+func (f Format) place(r *protocol.Request) int64 {
+	if f.Redlock {
+		return oneIf(r.Woken)
+	}
+	return r.Place
 }
 
 func route(r *protocol.Request) string {
@@ -94,7 +102,7 @@ func (f Format) Encode(r *protocol.Request, cmd *transport.Command, timeAt func(
 		cmd.Args = append(cmd.Args, r.Token, millis(r.TTL))
 	case protocol.OpAcquire:
 		cmd.Args = append(cmd.Args, r.Token, millis(r.TTL), r.Spec.Kind, r.Spec.Holder,
-			f.Ticket(r.Ticket), oneIf(r.Enqueue)*int64(r.Sent), f.order(r.Spec), route(r), r.Place,
+			f.Ticket(r.Ticket), oneIf(r.Enqueue)*int64(r.Sent), f.order(r.Spec), route(r), f.place(r),
 			oneIf(r.Guarded)*millis(r.Spec.RestartGuard), oneIf(r.Spec.Remember > 0), oneIf(r.Since != 0), int64(r.Spec.QueuePriority))
 	case protocol.OpHeartbeat:
 		cmd.Args = append(cmd.Args, f.LockerID, int64(r.Sent), route(r), oneIf(r.Heartbeat.More), int64(r.Heartbeat.Depth))

@@ -11,7 +11,7 @@ const ticketBytes = 12
 // Route says where a request goes, how urgently, and how large it is. It reads only fields
 // that are set when the request is made.
 func Route(r *protocol.Request) transport.Route {
-	route := transport.Route{Key: r.Key, Replicas: r.Replicas(), Priority: r.Priority, Bytes: len(r.Key) + len(r.Token)}
+	route := transport.Route{Key: r.Key, Replicas: r.Replicas(), Urgency: r.Urgency, Bytes: len(r.Key) + len(r.Token)}
 	switch r.Op {
 	case protocol.OpAcquire, protocol.OpCheck:
 		if r.Spec != nil {

@@ -187,7 +187,7 @@ func (a *acquirer) giveBack(index int) {
 	token := a.client.driver.NewToken(a.lease)
 	for i := index; i < len(a.lease.holds); i++ {
 		if a.lease.holds[i].asked {
-			a.replace(i, token, abandoned)
+			a.replace(i, token, unused)
 		}
 	}
 }
@@ -261,7 +261,7 @@ func (a *acquirer) fail(err *Error, grace time.Duration) {
 	a.state, a.err, a.releaseDeadline = acquirerFailing, err, c.now+grace
 	l.state, l.acquirer = leaseReleased, nil
 	for _, h := range l.holds {
-		a.startRelease(h, abandoned)
+		a.startRelease(h, unused)
 	}
 	a.step()
 }

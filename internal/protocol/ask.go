@@ -33,7 +33,7 @@ func (h *hold) ask() {
 		cmd = h.renewal(h.spec.TTL, Normal)
 		cmd.Caller, cmd.Guarded = a.call.Caller, h.spec.RestartGuard > 0
 	case h.maySetNX():
-		cmd.Op, cmd.LockKeyOnly = OpSetNX, !c.policy.Ordered
+		cmd.Op, cmd.LockKeyOnly = OpSetNX, c.policy.Redlock
 	case a.state == acquirerTaking && a.mayWait() && (h.spec.PollEvery == 0 || a.refusal.othersQueue):
 		// A queue would starve a waiter that polls, so that joins it too. It stays only while
 		// someone who does not poll is there, or the queue would starve other libraries.
@@ -45,13 +45,13 @@ func (h *hold) ask() {
 	cmd.Identify = c.identification()
 	if w := h.waiter; w != nil {
 		cmd.Ticket = w.ticket
-		if w.queue != nil && (c.policy.Ordered || a.woken) {
+		if cmd.Woken = w.queue != nil && a.woken; w.queue != nil && !c.policy.Redlock {
 			cmd.Place = w.place
 		}
 		if w.queue != nil && cmd.Enqueue && (h.spec.PollEvery == 0 || a.woken) {
-			cmd.Priority = High // it was woken, and the key may be standing idle for it
+			cmd.Urgency = High // it was woken, and the key may be standing idle for it
 		} else if w.queue != nil {
-			cmd.Priority = Normal
+			cmd.Urgency = Normal
 		}
 	}
 	c.withdrawRound(h.round)
@@ -174,7 +174,7 @@ func (h *hold) refused(r *round) {
 	a.refused, a.outage, a.askAt, a.call.Refused = true, outage{}, 0, true
 	if r.op == OpSetNX { // only the script can queue it, or tell a key that is free after all
 		if a.refusal.aheadOfQueue {
-			a.replace(a.next, c.driver.NewToken(a.lease), abandoned)
+			a.replace(a.next, c.driver.NewToken(a.lease), unused)
 		}
 		a.step()
 		return
@@ -237,7 +237,7 @@ func (h *hold) askFailed(t tally) {
 		a.askAt = min(a.askAt, a.deadline)
 	}
 	if !h.resumed && (unreplicated || t.yes > 0 && t.nodes > 1 && a.outage.failures%quickTries == 0) {
-		a.replace(a.next, c.driver.NewToken(a.lease), abandoned) // others may be able to use what it cannot
+		a.replace(a.next, c.driver.NewToken(a.lease), unused) // others may be able to use what it cannot
 	}
 	a.step()
 }

@@ -61,7 +61,7 @@ func (k *checker) checkHolds() (asked map[*server]bool, all bool) {
 			// One check is enough to find a server replaced. The rest must not starve renewals.
 			r := &Request{Command: h.command(OpCheck, Normal), Node: i, hold: h}
 			if !asked[s] {
-				r.Priority = High
+				r.Urgency = High
 			}
 			r.Identify, asked[s], k.requests = IdentifyServer, true, append(k.requests, r)
 			c.send(r)
@@ -102,7 +102,7 @@ func (c *Client) checkAnswered(r *Request, reply *Reply) {
 		return
 	}
 	s := h.nodes[r.Node].server
-	if s.silentTo = 0; reply.Status != Failed && r.Priority != High {
+	if s.silentTo = 0; reply.Status != Failed && r.Urgency != High {
 		s.busyTo = c.now + min(2*(c.now-r.Sent-c.nodes[r.Node].roundTrip), maxSilence)
 	}
 	if reply.Status == No && h.state == holdHeld && h.doubtedAt == 0 {

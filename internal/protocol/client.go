@@ -8,7 +8,7 @@ import (
 // A Driver does what a Client decides. Its methods are called from inside the
 // Client's, and must not call the Client.
 type Driver interface {
-	// Send queues a request for its node, behind those of a higher or equal priority.
+	// Send queues a request for its node, behind those of a higher or equal urgency.
 	Send(*Request)
 	// Finished reports that a call has its outcome. It comes once for each call.
 	Finished(*Call)

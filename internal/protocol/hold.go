@@ -64,7 +64,7 @@ func (h *hold) timerFired() {
 	case holdAsking:
 		h.askTimedOut()
 	case holdHeld:
-		h.watch()
+		h.tend()
 	case holdReleasing:
 		h.continueRelease()
 	}
@@ -84,8 +84,8 @@ func (h *hold) voted(r *round, request *Request, reply *Reply) {
 }
 
 // command returns the fields that every request about h has.
-func (h *hold) command(op Op, priority Priority) Command {
-	return Command{Op: op, Priority: priority, Key: h.key, Token: h.token, Spec: h.spec}
+func (h *hold) command(op Op, urgency Urgency) Command {
+	return Command{Op: op, Urgency: urgency, Key: h.key, Token: h.token, Spec: h.spec}
 }
 
 // acquireAnswered records what an acquire may have left on its node.

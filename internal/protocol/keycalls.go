@@ -25,9 +25,9 @@ type Answers []Pages
 // Query runs at least one script on every node, and finishes once enough have answered each. If it
 // waits, it rides out an outage as a waiter does. But for an inspection it works after Close, for cleaning up.
 func (c *Client) Query(call *Call, waits bool, queries ...*Query) {
-	priority := Normal
+	urgency := Normal
 	if queries[0].NextPage != nil {
-		if priority = Low; c.state == closed {
+		if urgency = Low; c.state == closed {
 			c.finish(call, &Error{Kind: Closed, Key: queries[0].Lock})
 			return
 		}
@@ -35,7 +35,7 @@ func (c *Client) Query(call *Call, waits bool, queries ...*Query) {
 	g := c.newQueryGroup(call)
 	g.waits = waits
 	for _, query := range queries {
-		g.start(nil, Command{Op: OpQuery, Priority: priority, Key: query.Lock, Query: query})
+		g.start(nil, Command{Op: OpQuery, Urgency: urgency, Key: query.Lock, Query: query})
 	}
 }
 
@@ -45,6 +45,6 @@ func (c *Client) Remove(call *Call, key string, tokens []string) {
 	c.loseForced(key, tokens)
 	g := c.newQueryGroup(call)
 	for _, token := range tokens {
-		g.start(nil, Command{Op: OpRelease, Priority: Normal, Key: key, Token: token})
+		g.start(nil, Command{Op: OpRelease, Urgency: Normal, Key: key, Token: token})
 	}
 }

@@ -12,8 +12,8 @@ type Lease struct {
 
 	client            *Client
 	spec              *Spec
-	state             leaseState
-	watchedAfterClose bool
+	state             leasePhase
+	reportsAfterClose bool
 	renewalsSpaced    bool    // for a transaction
 	turn              int32   // the hold that is checked next
 	holds             []*hold // in the order of their keys
@@ -25,10 +25,10 @@ type Lease struct {
 	prev, next        *Lease    // in Client.acquiring or Client.held
 }
 
-type leaseState uint8
+type leasePhase uint8
 
 const (
-	leaseAcquiring leaseState = iota // → held, or released if the acquire fails
+	leaseAcquiring leasePhase = iota // → held, or released if the acquire fails
 	leaseHeld                        // → lost or released
 	leaseLost                        // → released; its keys stay, since the work may go on
 	leaseReleased
@@ -76,10 +76,10 @@ func (l *Lease) Check() *Error {
 	return l.loss
 }
 
-// WatchAfterClose makes Driver.Ended report the lease's expiry even after Close, which
+// ReportExpiryAfterClose makes Driver.Ended report the lease's expiry even after Close, which
 // otherwise leaves no timer behind.
-func (l *Lease) WatchAfterClose() {
-	if l.watchedAfterClose = true; l.state == leaseHeld {
+func (l *Lease) ReportExpiryAfterClose() {
+	if l.reportsAfterClose = true; l.state == leaseHeld {
 		for _, h := range l.holds {
 			h.scheduleRenewal()
 		}

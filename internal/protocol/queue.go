@@ -10,9 +10,9 @@ const (
 	// heartbeatInterval is how often a waiter's entry is extended. The heartbeat also
 	// finds, within a second, whatever no message announced.
 	heartbeatInterval = 800 * time.Millisecond
-	// minExpiryCheck limits a queue to a few requests a second, however short the TTL
+	// minHeartbeatGap limits a queue to a few requests a second, however short the TTL
 	// that it waits out.
-	minExpiryCheck = 250 * time.Millisecond
+	minHeartbeatGap = 250 * time.Millisecond
 
 	// A heartbeat names only the waiters at the front, up to frontSize of them or
 	// frontBytes of descriptions, and vouches for the rest as one. It must name those,
@@ -20,10 +20,10 @@ const (
 	frontSize  = 128
 	frontBytes = 256 << 10
 
-	// Without wake-ups a queue is polled every pollStep for each waiter that is ahead,
-	// counted up to pollDepth, and ever more slowly while it does not move.
-	pollStep  = 2 * time.Millisecond
-	pollDepth = 64
+	// Without wake-ups a queue sends a heartbeat every deafStep for each waiter that is ahead,
+	// counted up to deafDepth, and ever more slowly while it does not move.
+	deafStep  = 2 * time.Millisecond
+	deafDepth = 64
 
 	// subscriptionLinger is how long an empty queue keeps its subscription.
 	subscriptionLinger = time.Second
@@ -37,17 +37,17 @@ type queue struct {
 	topic      *topic
 	topicIndex int
 
-	// slots is in order of place. Those of waiters that have left or moved are dropped
+	// positions is in order of place. Those of waiters that have left or moved are dropped
 	// lazily, so that leaving does not shift a long slice.
-	slots          []slot
+	positions      []position
 	size           int
-	front          []*waiter // as of the last look
+	front          []*waiter // as of the last findFront
 	leftSinceFront int       // waiters that have left since
 
-	round      *round // the latest heartbeat
-	outage     outage
-	checkAt    Time // when to send one even if no entry needs it, or Never
-	refreshAll bool // the next one names the whole front
+	round       *round // the latest heartbeat
+	outage      outage
+	heartbeatAt Time // when to send one even if no entry needs it, or Never
+	refreshAll  bool // the next one names the whole front
 
 	hot    bool    // this Client's latest lease on the key was over before its first renewal
 	server *server // that queued the latest waiter; nil if a request or the subscription has failed since
@@ -57,18 +57,18 @@ type queue struct {
 	ahead      int
 }
 
-type slot struct {
+type position struct {
 	place  int64
 	waiter *waiter
 }
 
-func (s slot) vacant() bool { return s.waiter.left || s.waiter.place != s.place }
+func (s position) vacant() bool { return s.waiter.left || s.waiter.place != s.place }
 
 // join records that the round r left w in the queue.
 func (c *Client) join(w *waiter, r *round, f refusal) {
 	q := c.queues[w.hold.key]
 	if q == nil {
-		q = &queue{client: c, key: w.hold.key, checkAt: Never}
+		q = &queue{client: c, key: w.hold.key, heartbeatAt: Never}
 		q.timer.owner, c.queues[q.key] = q, q
 		c.subscribe(q)
 	}
@@ -78,7 +78,7 @@ func (c *Client) join(w *waiter, r *round, f refusal) {
 	// The nodes have answered, so w must not inherit an outage whose end no heartbeat has seen yet.
 	q.outage = outage{}
 	place := cmp.Or(f.place, w.place) // a request that could not name the queue has none
-	if !c.policy.Ordered {
+	if c.policy.Redlock {
 		place = int64(w.ticket)
 	}
 	if w.queue == nil || place != w.place {
@@ -86,8 +86,8 @@ func (c *Client) join(w *waiter, r *round, f refusal) {
 			q.size++
 		}
 		w.queue, w.place = q, place
-		i, _ := slices.BinarySearchFunc(q.slots, place+1, func(s slot, place int64) int { return cmp.Compare(s.place, place) })
-		q.slots = slices.Insert(q.slots, i, slot{place, w})
+		i, _ := slices.BinarySearchFunc(q.positions, place+1, func(s position, place int64) int { return cmp.Compare(s.place, place) })
+		q.positions = slices.Insert(q.positions, i, position{place, w})
 	}
 
 	w.refreshedAt = r.started
@@ -98,17 +98,17 @@ func (c *Client) join(w *waiter, r *round, f refusal) {
 				// The subscription went live after this request left, so the lock may have
 				// been handed over in between, unheard.
 				q.server = nil
-				q.checkAll()
+				q.askAboutFront()
 			}
 		}
 	}
 	if q.size == 1 && q.topic.unverified() {
 		// Only a heartbeat verifies it. If it went live while nobody waited, and every wait
 		// is short, none would ever be sent.
-		q.checkAll()
+		q.askAboutFront()
 	}
-	q.planCheck(f.expiry, f.again)
-	c.timers.setNoLater(&q.timer, min(q.checkAt, w.refreshedAt+heartbeatInterval))
+	q.planHeartbeat(f.expiry, f.again)
+	c.timers.setNoLater(&q.timer, min(q.heartbeatAt, w.refreshedAt+heartbeatInterval))
 }
 
 // remove accounts for a waiter that has left.
@@ -119,9 +119,9 @@ func (q *queue) remove() {
 	switch {
 	case q.size == 0:
 		c.withdrawRound(q.round)
-		clear(q.slots)
-		q.slots, q.front = q.slots[:0], nil
-		q.round, q.outage, q.checkAt, q.refreshAll = nil, outage{}, Never, false
+		clear(q.positions)
+		q.positions, q.front = q.positions[:0], nil
+		q.round, q.outage, q.heartbeatAt, q.refreshAll = nil, outage{}, Never, false
 		c.timers.set(&q.timer, c.now+subscriptionLinger)
 	case 2*q.leftSinceFront >= len(q.front) && c.state == open && q.outage.failures == 0:
 		q.heartbeatIfDue() // those who move up to the front must be extended before their turn
@@ -130,16 +130,16 @@ func (q *queue) remove() {
 
 // findFront updates front.
 func (q *queue) findFront() {
-	if len(q.slots) > 2*q.size {
-		q.slots = slices.DeleteFunc(q.slots, slot.vacant)
+	if len(q.positions) > 2*q.size {
+		q.positions = slices.DeleteFunc(q.positions, position.vacant)
 	}
-	for q.slots[0].vacant() {
-		q.slots[0], q.slots = slot{}, q.slots[1:]
+	for q.positions[0].vacant() {
+		q.positions[0], q.positions = position{}, q.positions[1:]
 	}
 	clear(q.front)
 	q.front, q.leftSinceFront = q.front[:0], 0
 	bytes := 0
-	for _, s := range q.slots {
+	for _, s := range q.positions {
 		if s.vacant() {
 			continue
 		}
@@ -179,7 +179,7 @@ func (q *queue) nextRefresh() Time {
 func (q *queue) heartbeatIfDue() {
 	c := q.client
 	q.findFront()
-	next := min(q.checkAt, q.nextRefresh())
+	next := min(q.heartbeatAt, q.nextRefresh())
 	switch {
 	case next > c.now:
 	case q.round != nil && q.round.stillQueued():
@@ -192,21 +192,21 @@ func (q *queue) heartbeatIfDue() {
 }
 
 func (q *queue) sendHeartbeat() {
-	c, polling := q.client, q.polling()
+	c, deaf := q.client, q.isDeaf()
 	heartbeat := &Heartbeat{More: q.size > len(q.front), Depth: 1}
-	if polling {
-		heartbeat.Depth = pollDepth
+	if deaf {
+		heartbeat.Depth = deafDepth
 	}
 	for i, w := range q.front {
-		if q.refreshAll || c.now-w.refreshedAt >= heartbeatInterval/2 || i == 0 && c.now >= q.checkAt {
+		if q.refreshAll || c.now-w.refreshedAt >= heartbeatInterval/2 || i == 0 && c.now >= q.heartbeatAt {
 			w.refreshedAt = c.now
 			heartbeat.Tickets = append(heartbeat.Tickets, w.ticket)
 		}
 	}
 	c.withdrawRound(q.round)
-	q.checkAt, q.refreshAll = Never, false
+	q.heartbeatAt, q.refreshAll = Never, false
 	q.outage.asked(c.now)
-	q.round = c.startRound(q, nil, &Command{Op: OpHeartbeat, Priority: High, Key: q.key, Heartbeat: heartbeat})
+	q.round = c.startRound(q, nil, &Command{Op: OpHeartbeat, Urgency: High, Key: q.key, Heartbeat: heartbeat})
 }
 
 func (q *queue) voted(r *round, request *Request, reply *Reply) {
@@ -226,7 +226,7 @@ func (q *queue) voted(r *round, request *Request, reply *Reply) {
 			q.outage = outage{}
 		case r != q.round && q.outage.since == 0: // a later one has been answered
 		case q.outage.failed(c.now, t, true):
-			q.checkAt, q.refreshAll = min(q.checkAt, c.now+c.backoff(q.outage.failures)), true
+			q.heartbeatAt, q.refreshAll = min(q.heartbeatAt, c.now+c.backoff(q.outage.failures)), true
 		default:
 			q.failAll(Unavailable, q.outage.cause, func(*hold) bool { return true })
 			return
@@ -239,7 +239,7 @@ func (q *queue) voted(r *round, request *Request, reply *Reply) {
 func (q *queue) answered(request *Request, reply *Reply) {
 	c := q.client
 	q.topic.listenersCounted(c, request, reply.Listeners)
-	if q.ahead = reply.Ahead; reply.Place != q.firstPlace && c.policy.Ordered {
+	if q.ahead = reply.Ahead; reply.Place != q.firstPlace && !c.policy.Redlock {
 		q.firstPlace, q.movedAt = reply.Place, c.now
 	}
 	missing := reply.Missing // in the order of the tickets
@@ -253,45 +253,45 @@ func (q *queue) answered(request *Request, reply *Reply) {
 		case !isMissing:
 			w.confirmedAt = max(w.confirmedAt, request.Sent)
 		case w.hold.state == holdWaiting: // handed the lock, or passed over: asking tells which
-			if q.polling() && len(request.Heartbeat.Tickets) < len(q.front) {
-				q.checkAll() // more readers may have been let in with it
+			if q.isDeaf() && len(request.Heartbeat.Tickets) < len(q.front) {
+				q.askAboutFront() // more readers may have been let in with it
 			}
 			w.wake()
 		}
 	}
-	q.planCheck(reply.Expiry, reply.Status == Again)
+	q.planHeartbeat(reply.Expiry, reply.Status == Again)
 	if reply.Status == Done {
 		q.jobDone()
 	}
 }
 
-// planCheck brings the next heartbeat forward if the key may come free before it.
-func (q *queue) planCheck(expiry time.Duration, again bool) {
+// planHeartbeat brings the next heartbeat forward if the key may come free before it.
+func (q *queue) planHeartbeat(expiry time.Duration, again bool) {
 	now := q.client.now
 	switch {
 	case again:
-		q.checkAt = now
-	case q.polling():
-		pause := max(pollStep*time.Duration(1+q.ahead), (now-q.movedAt)/4)
-		q.checkAt = min(q.checkAt, now+min(pause, heartbeatInterval))
+		q.heartbeatAt = now
+	case q.isDeaf():
+		pause := max(deafStep*time.Duration(1+q.ahead), (now-q.movedAt)/4)
+		q.heartbeatAt = min(q.heartbeatAt, now+min(pause, heartbeatInterval))
 	}
 	if expiry > 0 && expiry < heartbeatInterval {
-		q.checkAt = min(q.checkAt, now+max(minExpiryCheck, expiry+time.Millisecond))
+		q.heartbeatAt = min(q.heartbeatAt, now+max(minHeartbeatGap, expiry+time.Millisecond))
 	}
 }
 
-// checkAll asks about the whole front at once, because a message may have been missed.
-func (q *queue) checkAll() {
+// askAboutFront asks about the whole front at once, because a message may have been missed.
+func (q *queue) askAboutFront() {
 	if q.size > 0 {
-		q.checkAt, q.refreshAll = q.client.now, true
-		q.client.timers.setNoLater(&q.timer, q.checkAt)
+		q.heartbeatAt, q.refreshAll = q.client.now, true
+		q.client.timers.setNoLater(&q.timer, q.heartbeatAt)
 	}
 }
 
 // releasedHere is called when this Client has released the key.
 func (q *queue) releasedHere() {
-	if q.size > 0 && q.polling() {
-		q.movedAt, q.checkAt = q.client.now, q.client.now
+	if q.size > 0 && q.isDeaf() {
+		q.movedAt, q.heartbeatAt = q.client.now, q.client.now
 		q.heartbeatIfDue()
 	}
 }
@@ -303,7 +303,7 @@ func (q *queue) jobDone() {
 // failAll ends the calls of the waiters that match, last first so that none moves up
 // to the front meanwhile.
 func (q *queue) failAll(kind ErrorKind, cause error, match func(*hold) bool) {
-	for _, s := range slices.Backward(slices.Clone(q.slots)) {
+	for _, s := range slices.Backward(slices.Clone(q.positions)) {
 		if !s.vacant() && match(s.waiter.hold) {
 			s.waiter.hold.lease.acquirer.fail(&Error{Kind: kind, Key: q.key, Cause: cause}, 0)
 		}

@@ -11,7 +11,7 @@ import (
 //
 // A few shared steps also have a branch for it:
 //
-//   - ask.go: a SET NX does not look for a queue, a waiter's place only says that it was woken,
+//   - ask.go: a SET NX does not look for a queue, a waiter does not ask for its place back,
 //     and a minority's grants are given back after repeated failures too.
 //   - waiter.go and queue.go: a message only wakes a waiter, and waiters are kept in ticket order.
 //   - renew.go: a refusal from an old round does not lose the lease (deniedBy).
@@ -44,7 +44,7 @@ func (r *round) split() bool {
 // returnPartialGrants frees the minority that granted the next key, so that a rival
 // can complete its majority.
 func (a *acquirer) returnPartialGrants(h *hold) {
-	if a.state == acquirerTaking && !a.client.policy.Ordered && slices.ContainsFunc(h.nodes, func(n nodeState) bool { return n.mayHold() }) {
+	if a.state == acquirerTaking && a.client.policy.Redlock && slices.ContainsFunc(h.nodes, func(n nodeState) bool { return n.mayHold() }) {
 		a.replace(a.next, a.client.driver.NewToken(a.lease), retrying)
 	}
 	a.step()

@@ -22,7 +22,7 @@ type releaseReason uint8
 const (
 	unlocked  releaseReason = iota
 	succeeded               // unlocked by a Once that is to be remembered
-	abandoned               // it was never given to the caller
+	unused                  // it was never given to the caller
 	// retrying is between the tries of a waiter that won a minority. It leaves the queue
 	// alone: waking a rival with each failed try would keep them all busy.
 	retrying
@@ -79,7 +79,7 @@ func (h *hold) release(reason releaseReason, keepFor time.Duration, caller any) 
 	if reason != retrying {
 		h.stopWaiting()
 	}
-	if h.resumed && reason == abandoned {
+	if h.resumed && reason == unused {
 		clear(h.nodes) // it is left to its first holder
 	}
 	m := &removal{reason: reason, started: c.now, keepUntil: c.now + keepFor, repeatUntil: c.now + OutageLimit, caller: caller}
@@ -182,7 +182,7 @@ func (h *hold) releaseDeparted(request *Request) {
 	m, n, now := h.removal, &h.nodes[request.Node], h.client.now
 	r := &m.nodes[request.Node]
 	request.TTL = max(0, m.keepUntil-now)
-	request.Confirm = h.spec.Replicas > 0 && (r.effect != releaseNotRun || m.reason >= abandoned)
+	request.Confirm = h.spec.Replicas > 0 && (r.effect != releaseNotRun || m.reason >= unused)
 	r.lastSent, r.need = now, releaseOptional
 	if h.needsRelease(n) {
 		r.need = releaseRequired

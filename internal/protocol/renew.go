@@ -30,15 +30,15 @@ func (h *hold) scheduleRenewal() {
 		at = min(at, h.renewAt, h.spreadAt)
 	case c.state != closed:
 		at = min(at, h.spreadAt)
-	case !h.lease.watchedAfterClose:
+	case !h.lease.reportsAfterClose:
 		at = Never // A closed Client keeps no timer. Lease.Check still notices the expiry.
 	}
 	h.setDelaysExit(c.state == closed && h.provisional)
 	c.timers.set(&h.timer, at)
 }
 
-// watch expires, renews or spreads a held hold.
-func (h *hold) watch() {
+// tend expires, renews or spreads a held hold.
+func (h *hold) tend() {
 	if h.checkExpiry() || h.client.now >= h.renewAt && h.renewing() && h.checkForgotten() {
 		return
 	}
@@ -66,8 +66,8 @@ func (h *hold) stopRenewing() {
 }
 
 // renewal returns the command that makes h last for ttl.
-func (h *hold) renewal(ttl time.Duration, priority Priority) Command {
-	cmd := h.command(OpRenew, priority)
+func (h *hold) renewal(ttl time.Duration, urgency Urgency) Command {
+	cmd := h.command(OpRenew, urgency)
 	cmd.TTL, cmd.Since, cmd.LockKeyOnly = ttl, h.since, h.since == 0
 	return cmd
 }
@@ -77,11 +77,11 @@ func (h *hold) renewal(ttl time.Duration, priority Priority) Command {
 func (h *hold) renew() {
 	c := h.client
 	if r := h.round; r == nil || r.op != OpRenew || r.decided || !r.stillQueued() || r.started < h.doubtedAt {
-		priority := Normal
+		urgency := Normal
 		if h.validUntil-c.now < urgentValidity {
-			priority = High
+			urgency = High
 		}
-		cmd := h.renewal(h.renewalTTL(), priority)
+		cmd := h.renewal(h.renewalTTL(), urgency)
 		if a := h.lease.acquirer; a != nil {
 			cmd.Caller = a.call.Caller
 		}

@@ -22,15 +22,15 @@ const (
 	OpQuery
 )
 
-// A Priority says which requests leave first. Work that keeps or frees a lock goes
+// An Urgency says which requests leave first. Work that keeps or frees a lock goes
 // before work that asks for one.
-type Priority uint8
+type Urgency uint8
 
-// The priorities, most urgent first.
+// The urgencies, highest first.
 const (
-	High   Priority = iota // something runs out within seconds
-	Normal                 // other renewals and releases
-	Low                    // new acquires
+	High   Urgency = iota // something runs out within seconds
+	Normal                // other renewals and releases
+	Low                   // new acquires
 )
 
 // Identify says whether a request's reply must tell which server gave it.
@@ -56,10 +56,11 @@ type Server struct {
 // A Command is what a request asks of a node.
 type Command struct {
 	Op          Op
-	Priority    Priority
+	Urgency     Urgency
 	Identify    Identify
 	LockKeyOnly bool // it names the lock's key alone, and not its queue
 	Enqueue     bool // OpAcquire: join the queue if refused; otherwise leave it
+	Woken       bool // OpAcquire: a message has told its waiter to ask
 	Guarded     bool // OpAcquire and OpRenew: Spec.RestartGuard applies
 	Done        bool // OpRelease: the key that stays held records a Once's success
 	Confirm     bool // OpRelease: write even if the token is gone, for replicas to acknowledge
@@ -70,7 +71,7 @@ type Command struct {
 
 	TTL    time.Duration // for OpRelease, how long the key stays held
 	Ticket uint64        // OpAcquire and OpRelease: the name in the queue, or 0
-	Place  int64         // OpAcquire: where the ticket stood, or 0. On a Redlock it only says that it was woken.
+	Place  int64         // OpAcquire: where the ticket stood, or 0.
 	Since  Time          // OpAcquire and OpRenew: when a mutex was taken if its token does not say, or 0
 	Fence  int64         // OpFence: the number to record, or 0 to draw one
 

@@ -119,7 +119,7 @@ func (s *server) mayHaveReplaced(other *server) bool {
 
 // askWhoHas asks who answers for the key by which s was met.
 func (c *Client) askWhoHas(node int, s *server) *Request {
-	r := &Request{Command: Command{Op: OpCheck, Priority: High, Identify: IdentifyKey, Key: s.Key}, Node: node}
+	r := &Request{Command: Command{Op: OpCheck, Urgency: High, Identify: IdentifyKey, Key: s.Key}, Node: node}
 	c.send(r)
 	return r
 }

@@ -25,7 +25,7 @@ var (
 	notPermitted      = &protocol.Failure{Err: errors.New("NOPERM"), Permanent: true}
 )
 
-// A link is the transport from one process to one node. Requests wait in it by priority,
+// A link is the transport from one process to one node. Requests wait in it by urgency,
 // leave in a limited number of pipelines, and are each answered once.
 type link struct {
 	world   *world
@@ -77,7 +77,7 @@ func (l *link) carries(key, token string) bool {
 func (l *link) flush() {
 	for l.queued > 0 && len(l.inFlight) < l.world.pipelines {
 		p := l.newPipeline()
-		for priority, queue := range l.queues {
+		for urgency, queue := range l.queues {
 			taken := 0
 			for ; taken < len(queue) && len(p.requests) < l.world.pipelineSize; taken++ {
 				if l.process.client.Depart(queue[taken]) {
@@ -85,9 +85,9 @@ func (l *link) flush() {
 				}
 			}
 			if l.queued -= taken; taken == len(queue) {
-				l.queues[priority] = queue[:0]
+				l.queues[urgency] = queue[:0]
 			} else {
-				l.queues[priority] = queue[taken:]
+				l.queues[urgency] = queue[taken:]
 			}
 		}
 		if len(p.requests) == 0 {

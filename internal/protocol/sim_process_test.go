@@ -40,7 +40,7 @@ func (w *world) newProcess() *process {
 		world: w, id: len(w.processes), clock: w.newClock(1 + w.upTo(time.Hour)),
 		trouble: noTrouble, closedAt: protocol.Never, lastPermanentError: longAgo, deafUntil: longAgo,
 	}
-	p.client = protocol.NewClient(protocol.Policy{Nodes: w.nodeCount, Ordered: w.nodeCount == 1, Checks: !w.noChecks}, p, w.Uint64())
+	p.client = protocol.NewClient(protocol.Policy{Nodes: w.nodeCount, Redlock: w.nodeCount > 1, Checks: !w.noChecks}, p, w.Uint64())
 	p.tickFunc = p.tick
 	for _, n := range w.nodes {
 		p.links = append(p.links, &link{world: w, process: p, node: n, latency: w.latency - w.upTo(w.latency*4/5), trouble: noTrouble})
@@ -123,7 +123,7 @@ func (p *process) receive(key string, m model.Message) {
 
 func (p *process) Send(r *protocol.Request) {
 	l := p.links[r.Node]
-	l.queues[r.Priority] = append(l.queues[r.Priority], r)
+	l.queues[r.Urgency] = append(l.queues[r.Urgency], r)
 	l.queued++
 	if r.Op <= protocol.OpAcquire {
 		if j := p.world.jobOf(r.Token); j.process == p {

@@ -6,9 +6,9 @@ import "time"
 type Policy struct {
 	// Nodes is the number of independent nodes. A majority of them decides.
 	Nodes int
-	// Ordered makes a release hand the lock to the first waiter. Several nodes'
-	// queues would disagree on who that is, so their waiters are only woken.
-	Ordered bool
+	// Redlock makes a release only wake the first waiter, and not hand it the lock. Several nodes'
+	// queues would disagree on who that is.
+	Redlock bool
 	// Checks turns on the checks of held keys (check.go), and the pause on a new server (server.go).
 	Checks bool
 }

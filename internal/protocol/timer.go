@@ -20,9 +20,9 @@ type timer struct {
 
 // timers implements heap.Interface. The times are kept in the slice, so that
 // sifting a million of them does not visit their owners.
-type timers []timerSlot
+type timers []timerEntry
 
-type timerSlot struct {
+type timerEntry struct {
 	at    Time
 	timer *timer
 }
@@ -34,7 +34,7 @@ func (h *timers) set(t *timer, at Time) {
 		h.stop(t)
 		return
 	case t.index == 0:
-		*h = append(*h, timerSlot{timer: t})
+		*h = append(*h, timerEntry{timer: t})
 		t.index = len(*h)
 	}
 	(*h)[t.index-1].at = at

@@ -86,7 +86,7 @@ func (c *Client) Listening(node int, topic string, delivery DeliveryMode) {
 	t.epoch = c.epoch
 	for _, q := range t.queues {
 		q.server = nil
-		q.checkAll()
+		q.askAboutFront()
 	}
 }
 
@@ -130,7 +130,7 @@ func (t *topic) unverified() bool {
 	return slices.ContainsFunc(t.nodes, func(s subscription) bool { return s.delivery >= Direct && s.state == unverified })
 }
 
-// polling reports whether no node's wake-ups are known to arrive.
-func (q *queue) polling() bool {
+// isDeaf reports whether no node's wake-ups are known to arrive.
+func (q *queue) isDeaf() bool {
 	return !slices.ContainsFunc(q.topic.nodes, func(s subscription) bool { return s.delivery != Unreachable && s.state != unheard })
 }

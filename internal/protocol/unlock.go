@@ -42,7 +42,7 @@ func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 	insistUntil := Time(0)
 	switch {
 	case result == Unused:
-		reason, keepFor, limit = abandoned, 0, cancelGrace
+		reason, keepFor, limit = unused, 0, cancelGrace
 	case result == Succeeded && (l.loss == nil || errors.Is(l.loss.Cause, ErrTokenGone)):
 		// If the token was revoked the key is still taken for this work, and the script records it.
 		reason, keepFor, insistUntil = succeeded, l.spec.Remember, l.Until()
@@ -94,7 +94,7 @@ func (u *unlocker) timerFired() {
 		m := h.removal
 		m.listener, m.caller = nil, nil
 		switch t := h.removalTally(); {
-		case m.reason == abandoned || t.agreed() || err != nil && err.Kind == Lost:
+		case m.reason == unused || t.agreed() || err != nil && err.Kind == Lost:
 		case t.denied():
 			err = &Error{Kind: Lost, Key: h.key, Cause: ErrTokenGone}
 		case err == nil:

@@ -63,7 +63,7 @@ func (c *Client) HandedOver(ticket uint64, entrySent Time) {
 	}
 	h := w.hold
 	q := c.queues[h.key]
-	if !c.policy.Ordered || !h.spec.trustsHandOver() || q == nil || !q.hot || !q.knowsServer() ||
+	if c.policy.Redlock || !h.spec.trustsHandOver() || q == nil || !q.hot || !q.knowsServer() ||
 		entrySent < w.confirmedAt || entrySent > c.now || c.now-entrySent > QueueEntryTTL/2 {
 		w.wake()
 		return

@@ -37,7 +37,7 @@ func (l *lane) pingIdleConnections(r role) {
 		return
 	}
 	l.pinging = min(l.idleConnections(), maxPings)
-	limit := watchEvery/2 + 2*l.roundTrip
+	limit := monitorEvery/2 + 2*l.roundTrip
 	for range l.pinging {
 		n.work.Go(func() {
 			_ = l.ping(r, limit)

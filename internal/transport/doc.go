@@ -9,7 +9,7 @@
 //
 //   - request.go: what the caller supplies and gets back, and the Handler that it implements.
 //   - node.go: a Node is one server, Sentinel group or Cluster. Send picks a lane.
-//   - lane.go: the queues of one destination, by priority, and when a pipeline may leave.
+//   - lane.go: the queues of one destination, by urgency, and when a pipeline may leave.
 //   - weight.go: what a request counts for, by its size, and which requests are kept apart.
 //   - window.go: congestion control, which limits the size of pipelines after timeouts.
 //   - worker.go: a goroutine that sends one batch at a time, and resends what did not run.

@@ -75,7 +75,7 @@ func newLane(n *Node, to destination) *lane {
 	return l
 }
 
-func (l *lane) push(r *protocol.Request, p protocol.Priority) {
+func (l *lane) push(r *protocol.Request, p protocol.Urgency) {
 	q := l.queues[p]
 	if len(q) == cap(q) && len(q) >= minBatch {
 		// Withdrawn requests would otherwise pile up behind a frozen server. Growing
@@ -100,20 +100,20 @@ func (l *lane) wakeWorker() {
 		return
 	}
 	l.workers = append(l.workers, startWorker(l))
-	l.node.watchLater()
+	l.node.monitorLater()
 }
 
 // ready reports whether a pipeline may leave.
 func (l *lane) ready() bool {
 	for p, q := range l.queues {
 		if len(q) > 0 {
-			return l.hasRoom(protocol.Priority(p))
+			return l.hasRoom(protocol.Urgency(p))
 		}
 	}
 	return false
 }
 
-// pipelines is how many may be in flight, besides those kept for the higher priorities.
+// pipelines is how many may be in flight, besides those kept for the higher urgencies.
 func (l *lane) pipelines() int {
 	return min(max(int(l.roundTrip/pipelineGap), minPipelines), maxPipelines)
 }
@@ -124,8 +124,8 @@ func (l *lane) batchSize() int {
 	return min(max(int(l.roundTrip/requestGap), minBatch), maxBatch, l.window.size/l.pipelines())
 }
 
-// hasRoom reports whether requests of priority p may start a pipeline.
-func (l *lane) hasRoom(p protocol.Priority) bool {
+// hasRoom reports whether requests of urgency p may start a pipeline.
+func (l *lane) hasRoom(p protocol.Urgency) bool {
 	if l.inFlight >= l.pipelines()+int(protocol.Low-p) || l.inFlight+l.stuck >= maxWorkers-int(p) {
 		return false
 	}
@@ -139,10 +139,10 @@ func (l *lane) hasRoom(p protocol.Priority) bool {
 }
 
 // hasConnection reports whether one more pipeline would get a connection at once,
-// and leave one for each priority above p. Pipelines have a pool of their own and
+// and leave one for each urgency above p. Pipelines have a pool of their own and
 // then spill into the main one, where they would wait if the application has
 // filled it with blocking commands.
-func (l *lane) hasConnection(p protocol.Priority) bool {
+func (l *lane) hasConnection(p protocol.Urgency) bool {
 	if *l.connections+int(p) < l.pipelinePoolSize() {
 		return true
 	}
@@ -162,7 +162,7 @@ func (l *lane) take(batch []*protocol.Request) (_ []*protocol.Request, weight in
 		// Less urgent requests may ride along only if they could have left alone, or
 		// they would fill the pipelines that are kept from them. Heavy ones may not.
 		ridesAlong := len(batch) > 0
-		if len(q) == 0 || ridesAlong && !l.hasRoom(protocol.Priority(p)) {
+		if len(q) == 0 || ridesAlong && !l.hasRoom(protocol.Urgency(p)) {
 			continue
 		}
 		n := 0

@@ -8,31 +8,31 @@ import (
 )
 
 const (
-	watchEvery = 250 * time.Millisecond
-	stuckAfter = 500 * time.Millisecond // and two round trips
-	giveUp     = 5750 * time.Millisecond
-	idleLimit  = time.Second
+	monitorEvery = 250 * time.Millisecond
+	stuckAfter   = 500 * time.Millisecond // and two round trips
+	giveUp       = 5750 * time.Millisecond
+	idleLimit    = time.Second
 )
 
-// watchLater is called under the mutex.
-func (n *Node) watchLater() {
-	if !n.watching {
-		n.watching = true
-		time.AfterFunc(watchEvery, n.watch)
+// monitorLater is called under the mutex.
+func (n *Node) monitorLater() {
+	if !n.monitoring {
+		n.monitoring = true
+		time.AfterFunc(monitorEvery, n.monitor)
 	}
 }
 
-// watch deals with pipelines that get no answer and with idle workers. It runs for
+// monitor deals with pipelines that get no answer and with idle workers. It runs for
 // as long as there are workers.
-func (n *Node) watch() {
+func (n *Node) monitor() {
 	var abandoned []*worker
 	n.mu.Lock()
-	n.watching = false
+	n.monitoring = false
 	now := time.Now()
 	for to, l := range n.lanes {
-		abandoned = append(abandoned, l.watch(now)...)
+		abandoned = append(abandoned, l.monitor(now)...)
 		if len(l.workers) > 0 {
-			n.watchLater()
+			n.monitorLater()
 		} else if l.refusals == 0 { // or retries that are far apart would never add up
 			delete(n.lanes, to)
 		}
@@ -64,9 +64,9 @@ func (n *Node) abandon(w *worker) {
 	context.AfterFunc(w.ctx, func() { timer.Stop() })
 }
 
-// watch returns the workers that it has given up on. Nothing can interrupt their
+// monitor returns the workers that it has given up on. Nothing can interrupt their
 // reads, so they are left to end by themselves.
-func (l *lane) watch(now time.Time) (abandoned []*worker) {
+func (l *lane) monitor(now time.Time) (abandoned []*worker) {
 	l.remeasure()
 	if l.refusals >= maxRefusals {
 		l.refusals = 0

@@ -45,11 +45,11 @@ type Node struct {
 	hidesCluster  atomic.Bool  // Client wraps a Cluster's, and does not have its methods
 	probeFrom     atomic.Int64 // in ns since 1970; when IsOneServer may probe again
 
-	mu       sync.Mutex // guards the fields below, and every lane
-	lanes    map[destination]*lane
-	spared   *worker // see abandon
-	watching bool    // a timer will call watch
-	closed   bool
+	mu         sync.Mutex // guards the fields below, and every lane
+	lanes      map[destination]*lane
+	spared     *worker // see abandon
+	monitoring bool    // a timer will call monitor
+	closed     bool
 }
 
 // NewNode returns a Node whose goroutines are counted in g. It refuses a client
@@ -94,7 +94,7 @@ func (n *Node) Send(r *protocol.Request) {
 		l = newLane(n, to)
 		n.lanes[to] = l
 	}
-	l.push(r, route.Priority)
+	l.push(r, route.Urgency)
 }
 
 // Close makes workers exit as soon as they are idle. Send still works.

@@ -165,7 +165,7 @@ func TestTimeoutsStopOnceTheWindowHasShrunk(t *testing.T) {
 		f.send(1, Route{Key: "warm-up"})
 		f.link.Narrow(50_000)
 		failed := 0
-		for _, reply := range f.send(3000, Route{Key: "k", Priority: protocol.Low}) {
+		for _, reply := range f.send(3000, Route{Key: "k", Urgency: protocol.Low}) {
 			if reply.Err != nil {
 				failed++
 			}

@@ -14,9 +14,9 @@ type Route struct {
 	Key string
 	// Replicas is how many replicas must acknowledge what the request wrote.
 	Replicas int
-	// Priority orders the requests that wait for a pipeline: strictly, and first come, first
+	// Urgency orders the requests that wait for a pipeline: strictly, and first come, first
 	// served within one. Each has a pipeline that those below it cannot take.
-	Priority protocol.Priority
+	Urgency protocol.Urgency
 	// Bytes is about how much text there is in the request and its reply.
 	Bytes int
 	// Query marks a request on which no lease depends. It shares no pipeline with those.

@@ -58,7 +58,7 @@ func NewSubscriber(client redis.UniversalClient, channel string, l Listener, g *
 	}
 }
 
-// Add starts listening for a topic, which on a Cluster is a slot.Tag. Adding it
+// Add starts listening for a topic, which on a Cluster is a hash tag. Adding it
 // again does nothing.
 func (s *Subscriber) Add(name string) {
 	s.mu.Lock()

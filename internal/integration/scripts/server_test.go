@@ -130,7 +130,7 @@ func newServer(t *testing.T, rdb *redis.Client, mini *miniredis.Miniredis) *serv
 }
 
 func formatOf(client int, ordered bool) format.Format {
-	return format.Format{Scripts: library, LockerID: fmt.Sprint("00000000-0000-0000-0000-00000000000", client), Ordered: ordered}
+	return format.Format{Scripts: library, LockerID: fmt.Sprint("00000000-0000-0000-0000-00000000000", client), Redlock: !ordered}
 }
 
 // An invocation is a script with its keys and arguments.

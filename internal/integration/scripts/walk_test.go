@@ -117,6 +117,9 @@ func (w *walk) acquire() {
 	c := oneOf(w, w.callers)
 	r := c.enqueue()
 	r.Enqueue, r.Place, r.Guarded = !w.seldom(), c.place, c.spec.RestartGuard > 0
+	if !w.model.Ordered {
+		r.Place, r.Woken = 0, c.place != 0
+	}
 	if c.spec.Kind == protocol.MutexKind && w.seldom() {
 		r.Since = 1
 	}

@@ -15,7 +15,7 @@ import (
 // A Server is one node's keys. Its times are readings of the server's own clock, which
 // never goes back.
 type Server struct {
-	// Ordered is protocol.Policy.Ordered, for all of its clients.
+	// Ordered is false for a node of a Redlock, whose waiters are only woken.
 	Ordered bool
 	// Started is when the server last started.
 	Started time.Duration

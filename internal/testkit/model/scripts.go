@@ -122,7 +122,7 @@ func (s *script) isFirst() bool {
 		return true
 	case !s.server.Ordered: // only readers yield, and only to a writer
 		w, alive := s.firstWaiter(r.Ticket)
-		return kind != sharedKind || r.Place != 0 || w == nil || s.isOwn(w, r.Ticket) || alive && w.Kind == sharedKind
+		return kind != sharedKind || r.Woken || w == nil || s.isOwn(w, r.Ticket) || alive && w.Kind == sharedKind
 	}
 	if (r.Place != 0 || r.Enqueue && r.Spec.QueuePriority > 0) && s.position(s.client, r.Ticket) < 0 {
 		s.insert(&Waiter{Client: s.client, Ticket: r.Ticket, Place: cmp.Or(r.Place, s.nextPlace)})
