@@ -3,6 +3,7 @@
 //
 //	go test ./internal/integration/mutation -mutations -timeout 1h
 //
-// -run 'ChecksCatchFaults/NAME' plants only one. Without -mutations, it checks only that each
-// fault still fits the source and names a test that exists.
+// -run 'ChecksCatchFaults/NAME' plants only one. -run FaultsFitTheSource, which CI runs, plants
+// none: it checks that each fault still fits the source and names a test that exists. Without
+// -mutations, every test here is skipped.
 package mutation

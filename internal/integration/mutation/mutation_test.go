@@ -45,7 +45,16 @@ const (
 func fails(folder, test string) check { return check{folder: folder, test: test} }
 func breaks(rule string) check        { return check{inProtocol, "TestSimulation", rule} }
 
+func skipUnlessAsked(t *testing.T) {
+	if !*mutationsFlag {
+		t.Skip("needs -mutations")
+	}
+}
+
+// TestFaultsFitTheSource pins pieces of source text. It needs the flag so that a rename does not
+// break the ordinary tests.
 func TestFaultsFitTheSource(t *testing.T) {
+	skipUnlessAsked(t)
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
 			require.Equal(t, 1, strings.Count(read(t, f.file), f.old), "%s must have %q once", f.file, f.old)
@@ -72,9 +81,7 @@ func testsContain(t *testing.T, folder, text string) bool {
 // TestChecksCatchFaults works in a copy of the repository. An overlay would not do, because the
 // tests of the scripts read the Lua from disk.
 func TestChecksCatchFaults(t *testing.T) {
-	if !*mutationsFlag {
-		t.Skip("needs -mutations")
-	}
+	skipUnlessAsked(t)
 	copied := t.TempDir()
 	require.NoError(t, os.CopyFS(copied, repository))
 	for _, f := range faults {
