@@ -26,12 +26,18 @@ var activities = []struct {
 	{1, (*worker).takeTime},
 }
 
-func (w *worker) fence(seen *witness, _ attempt) {
+func (w *worker) fence(seen *witness, a attempt) {
 	// It would wait for a migration to end, and the holder would do nothing else meanwhile.
 	ctx, cancel := context.WithTimeout(w.storm, 200*time.Millisecond)
 	defer cancel()
 	if seen.hold.fence, _ = seen.lease.Fence(ctx); seen.hold.fence != 0 { // 0 if a fault got in the way
 		w.count(features, "fenced")
+	}
+	if a.kind == lingering && seen.hold.fence != 0 {
+		if first, drawn := w.sharedFences.LoadOrStore(seen.lease.Token(), seen.hold.fence); drawn {
+			assert.Equal(w.t, first, seen.hold.fence, "leases that share a hold share its fence")
+			seen.hold.fence = 0
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/redislock/redislock"
 )
@@ -39,16 +40,19 @@ const (
 	once      kind = "Once"
 	multi     kind = "Multi"
 	lead      kind = "Lead"
+	lingering kind = "WithLinger"
 	spread    kind = "Spread"
 )
 
 func (d *deployment) kinds() []kind {
-	all := []kind{once, mutex, shared, reentrant, owned, multi, lead}
+	all := []kind{once, mutex, shared, reentrant, owned, multi, lead, lingering}
 	if !d.isRedlock() {
 		all = append(all, semaphore, weighted)
 	}
 	return all
 }
+
+const lingerFor = 400 * time.Millisecond
 
 // A target is a lock, and what the checker is to expect of its holds.
 type target struct {
@@ -73,6 +77,8 @@ func (c *client) target(k kind, keys []string, dissenter bool, opts ...redislock
 	switch k {
 	case mutex, lead, once:
 		t.lock = c.locker.Mutex(key, opts...)
+	case lingering:
+		t.lock = c.locker.Mutex(key, append(slices.Clip(opts), redislock.WithLinger(lingerFor))...)
 	case reentrant:
 		t.lock = c.locker.Reentrant(key, opts...)
 	case owned:

@@ -38,6 +38,8 @@ type round struct {
 	troubles *troubles
 	losses   journal[loss]
 	jobs     journal[jobCall]
+
+	sharedFences sync.Map // of lingering holds, by token
 }
 
 func newRound(t *testing.T, d *deployment) *round {

@@ -110,6 +110,9 @@ func (w *worker) plan() attempt {
 	if w.oneIn(pace(10, 50)) {
 		a.revokeAs = fmt.Sprint(w.rng.Uint64())
 	}
+	if k == lingering { // its hold may be that of an earlier caller, so all have the same options
+		a = attempt{ttl: 3 * time.Second, watchdog: true, asked: a.asked - 3*time.Second}
+	}
 	a.target = w.client.target(k, neighbours(i), w.oneIn(10), a.options()...)
 	return a
 }
@@ -142,7 +145,7 @@ func (w *worker) lock(ctx context.Context, a attempt, wait time.Duration) error 
 		return err
 	}
 	seen := w.use(lease, a)
-	if w.oneIn(pace(60, 2000)) {
+	if a.kind != lingering && w.oneIn(pace(60, 2000)) {
 		w.count(endings, string(seen.abandon()))
 		lease.Abandon()
 		w.count(features, "abandoned")

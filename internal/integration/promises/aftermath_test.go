@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redislock/redislock"
+	"github.com/redislock/redislock/internal/format"
 )
 
 // cleanUpLimit allows for the 30 s in which a clean-up is repeated after a request has timed out.
@@ -43,9 +44,12 @@ func (w *world) judgeAftermath() {
 			if strings.HasSuffix(stored, "redislock:fence") || strings.HasSuffix(stored, "redislock:success") {
 				continue
 			}
+			key := stored
+			if lockKey, isHelper := format.HelperOf(stored); isHelper && m.Exists(lockKey) {
+				key = lockKey // it may say since when that is held
+			}
 			kept := slices.ContainsFunc(w.calls, func(c *call) bool {
-				expires := w.closed(c, w.now()) || slices.ContainsFunc(c.holds, func(h *hold) bool { return h.leftAlone }) // with its helper keys
-				named := slices.ContainsFunc(c.keys, func(key string) bool { return stored == w.prefix+key || expires && strings.HasPrefix(stored, w.prefix+key) })
+				named := c.uses(strings.TrimPrefix(key, w.prefix)) || w.closed(c, w.now())
 				return named && c.verb.takesLock() && w.occupancy(c).to >= w.now()
 			})
 			w.require(kept, "promise 11: the key %q is left for %v", stored, m.TTL(stored))
@@ -79,7 +83,8 @@ func (w *world) judgeCounts() {
 		ended := in.events[redislock.EventReleased] + in.events[redislock.EventLost] + in.events[redislock.EventReleaseFailed]
 		w.mu.Unlock()
 		leases := len(slices.DeleteFunc(w.roots(), func(h *hold) bool { return h.call.instance != i || !h.call.hook }))
-		spreads := slices.ContainsFunc(w.calls, func(c *call) bool { return c.instance == i && c.verb == spread }) // it holds its group too
-		w.require(acquired == ended && (acquired == leases || spreads), "instance %d had %d leases, and its hook heard of %d and of %d ends", i, leases, acquired, ended)
+		// A Spread holds its group too, and lingering leases share a hold.
+		uneven := slices.ContainsFunc(w.calls, func(c *call) bool { return c.instance == i && (c.verb == spread || c.lingers()) })
+		w.require(acquired == ended && (acquired == leases || uneven), "instance %d had %d leases, and its hook heard of %d and of %d ends", i, leases, acquired, ended)
 	}
 }

@@ -15,16 +15,17 @@ import (
 type call struct {
 	*plan
 	span
-	id         int
-	outer      *hold // whose holder made it
-	resumes    *hold
-	holds      []*hold
-	err        error
-	stoppedAt  time.Duration // when its context ended
-	deadlockAt time.Duration // when the hook heard of one
-	result     string        // of a Lock.Once
-	revoked    string        // the ID that it gave to Revoke
-	sightings  []sighting
+	id           int
+	outer        *hold // whose holder made it
+	inDowngraded bool  // the hold that it would nest in was downgraded when it began
+	resumes      *hold
+	holds        []*hold
+	err          error
+	stoppedAt    time.Duration // when its context ended
+	deadlockAt   time.Duration // when the hook heard of one
+	result       string        // of a Lock.Once
+	revoked      string        // the ID that it gave to Revoke
+	sightings    []sighting
 }
 
 // A sighting is how many holders a key was said to have, at some time within a span.
@@ -70,6 +71,15 @@ func (c *call) nestsIn() *hold {
 		}
 	}
 	return nil
+}
+
+// root returns the outermost of the holds that the call would nest in, if any.
+func (c *call) root() *hold {
+	h := c.nestsIn()
+	if h != nil && h.call.nestsIn() != nil {
+		return h.call.root()
+	}
+	return h
 }
 
 // waiting is from the call until its first lease, or its end.
@@ -151,6 +161,9 @@ func (w *world) perform(ctx context.Context, p *plan, earlier *hold) {
 		c.resumes = earlier
 	} else {
 		c.outer = earlier
+	}
+	if root := c.root(); root != nil {
+		c.inDowngraded = root.downgradedAt != never
 	}
 	if p.detach {
 		ctx = redislock.Detach(ctx)

@@ -31,6 +31,7 @@ type hold struct {
 	unlockErr    error
 	fence        int64
 	slot         *int
+	slotAt       time.Duration
 	wishes       []*wish
 	requests     []request
 }
@@ -45,6 +46,7 @@ type wish struct {
 type request struct {
 	step
 	span
+	class     class // of the hold, before this request
 	stoppedAt time.Duration
 	err       error
 	entry     string // that a Tx adds to the key's log
@@ -107,7 +109,7 @@ func (w *world) hold(c *call, lease *redislock.Lease) *hold {
 			wish := &wish{s.priority, w.now(), never}
 			h.wishes = append(h.wishes, wish)
 			listen(lease.Wanted(s.priority), &wish.closedAt)
-			time.Sleep(min(w.scale, time.Second))
+			time.Sleep(min(2*w.scale, 1500*time.Millisecond))
 		case nest:
 			w.perform(ctx, s.inner, h)
 		case stumble:
@@ -119,6 +121,12 @@ func (w *world) hold(c *call, lease *redislock.Lease) *hold {
 	if c.verb == spread && c.ending != fail {
 		<-ctx.Done()
 		time.Sleep(w.exchange()) // the key's next owner has to wait for this
+	}
+	if c.verb == lock && c.ending == leaveIfLost {
+		select {
+		case <-lease.Lost():
+		case <-time.After(2 * w.scale):
+		}
 	}
 	close(done)
 	listeners.Wait()
@@ -139,7 +147,7 @@ func logKey(key string) string { return "log:" + key }
 
 func (w *world) request(h *hold, s step) {
 	ctx, _, end := w.withStop(context.Background(), s.stop)
-	r := request{step: s, span: span{from: w.now()}}
+	r := request{step: s, class: h.classAt(w.now()), span: span{from: w.now()}}
 	switch s.action {
 	case fence:
 		var number int64
@@ -151,7 +159,7 @@ func (w *world) request(h *hold, s step) {
 		var number int
 		if number, r.err = h.lease.Slot(ctx); r.err == nil {
 			w.require(0 <= number && number < h.call.permits && (h.slot == nil || *h.slot == number), "%v has the wrong slot %d", h, number)
-			h.slot = &number
+			h.slot, h.slotAt = &number, w.now()
 		}
 	case extend:
 		ttl := min(s.ttl, century)
@@ -177,7 +185,7 @@ func (w *world) request(h *hold, s step) {
 func (w *world) letGo(ctx context.Context, h *hold) {
 	c := h.call
 	switch {
-	case c.nestsIn() != nil: // the lock is released by its last Unlock
+	case c.nestsIn() != nil || c.lingers(): // it shares its hold
 	case c.ending == leaveIfLost && h.lostAt != never:
 		h.leftAlone = true
 		return

@@ -65,6 +65,9 @@ func (w *world) met(v verb, c *call, s span) bool {
 // settled returns when the last request of a call has arrived.
 func (w *world) settled(c *call) time.Duration {
 	end := c.to + w.exchange()
+	if c.lingers() {
+		end += c.linger
+	}
 	for _, t := range w.troubles { // in order of their beginning
 		if t.meets(span{c.from, end}) {
 			end = max(end, t.to+w.exchange())
@@ -74,16 +77,20 @@ func (w *world) settled(c *call) time.Duration {
 }
 
 // origin returns when the hold in Redis was first asked for.
-func (h *hold) origin() time.Duration {
-	if h.call.resumes != nil {
-		return h.call.resumes.call.from
+func (w *world) origin(h *hold) time.Duration {
+	c := h.call
+	if c.resumes != nil {
+		return c.resumes.call.from
 	}
-	return h.call.from
+	first := slices.IndexFunc(w.calls, func(o *call) bool {
+		return o == c || c.lingers() && o.lingers() && o.instance == c.instance && o.sharesKey(c)
+	})
+	return w.calls[first].from
 }
 
 // removed reports whether an operator may have taken the hold away.
 func (w *world) removed(h *hold) bool {
-	s := span{h.origin(), h.call.to}
+	s := span{w.origin(h), h.call.to}
 	return w.met(force, h.call, s) || w.met(revoke, h.call, s)
 }
 
@@ -176,7 +183,7 @@ func (w *world) keptUntil(h *hold) time.Duration {
 
 // judgeExclusion is promises 1, 3, 4 and 9, that fences grow, and that no slot is given twice.
 func (w *world) judgeExclusion(h *hold) {
-	forced := func(o *hold) bool { return w.met(force, o.call, span{o.origin(), max(o.call.to, h.from)}) }
+	forced := func(o *hold) bool { return w.met(force, o.call, span{w.origin(o), max(o.call.to, h.from)}) }
 	if forced(h) || h.lostAt == h.from {
 		return
 	}
@@ -189,8 +196,13 @@ func (w *world) judgeExclusion(h *hold) {
 			if o.from <= h.from && h.from < w.keptUntil(o) {
 				classes, others = append(classes, o.classAt(h.from)), append(others, o)
 			}
-			if h.slot != nil && o.slot != nil && o.token != h.token && o.from < h.to && h.from < o.to {
+			if h.slot != nil && o.slot != nil && o.token != h.token && o.slotAt < h.to && h.slotAt < o.to && h.slotAt < h.to && o.slotAt < o.to {
 				w.require(*h.slot != *o.slot, "%v has the slot of %v", h, o)
+			}
+			if o.to <= h.from && o.token == h.token && o.call.lingers() {
+				w.require(!slices.ContainsFunc(w.roots(), func(third *hold) bool {
+					return third.call.uses(key) && third.token != h.token && o.from < third.from && third.from < h.from
+				}), "%v has the token of %v, though another came between", h, o)
 			}
 			if o.to < h.from && h.fence != 0 && o.token != h.token {
 				w.require(o.fence < h.fence, "the fence of %v is not above that of %v", h, o)
@@ -263,7 +275,7 @@ func (w *world) judgeEnding(h *hold) {
 func (w *world) judgeResume(c *call) {
 	first := c.resumes
 	w.require(c.waiting().to <= max(c.from, c.stoppedAt)+cancelLimit, "promise 5: %v outlasted its context", c)
-	w.require(!errors.Is(c.err, redislock.ErrNotHeld) || first.validUntil <= c.to || w.met(force, c, span{first.origin(), c.to}) || w.met(revoke, c, span{first.origin(), c.to}),
+	w.require(!errors.Is(c.err, redislock.ErrNotHeld) || first.validUntil <= c.to || w.met(force, c, span{w.origin(first), c.to}) || w.met(revoke, c, span{w.origin(first), c.to}),
 		"%v did not find a valid hold", c)
 	for _, h := range c.holds {
 		w.require(h.slot == nil || first.slot == nil || *h.slot == *first.slot, "%v has another slot than %v", h, first)
@@ -272,12 +284,9 @@ func (w *world) judgeResume(c *call) {
 
 // judgeNesting requires that a lock nests in its own kind, and is otherwise refused at once.
 func (w *world) judgeNesting(c *call, outer *hold) {
-	root := outer
-	for root.call.nestsIn() != nil {
-		root = root.call.nestsIn()
-	}
+	root := c.root()
 	held := root.call.kind
-	if slices.ContainsFunc(w.holds, func(h *hold) bool { return h.token == root.token && h.downgradedAt <= c.from }) {
+	if c.inDowngraded {
 		held = shared
 	}
 	nests := c.kind == held && (held == shared || held == reentrant) && (c.owner == "" || c.owner == root.call.owner)
@@ -306,13 +315,10 @@ func (w *world) judgeRequests(h *hold) {
 			if c.owner != "" {
 				continue // it depends on who else has that owner
 			}
-			own := h.classAt(r.from)
-			if slices.ContainsFunc(w.holds, func(o *hold) bool { return o != h && o.token == h.token && o.downgradedAt <= r.from }) {
-				continue
+			if c.lingers() && (h.lostAt <= r.to || w.closed(c, r.to)) {
+				continue // a Downgrade may have been refused
 			}
-			if r.from == h.downgradedAt {
-				continue // either may have come first
-			}
+			own := r.class
 			invalid = w.nodes > 1 || own.weight == 0 || own.weight < own.limit
 		}
 		w.require(errors.Is(r.err, redislock.ErrInvalid) == invalid, "%s in %v: ErrInvalid should be %t", r.action, h, invalid)

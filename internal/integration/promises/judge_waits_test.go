@@ -13,13 +13,12 @@ import (
 // fault, does so only if it takes other keys meanwhile or is slow to use its turn.
 func (w *world) occupancy(c *call) span {
 	s := span{c.from, w.settled(c)}
-	troubled := w.troubled(c.instance, s) > 0
-	if troubled {
+	if w.troubled(c.instance, s) > 0 {
 		s.to += deadWaiterLimit
 	}
 	ttl := c.timeToLive()
 	for _, h := range w.holds {
-		if h.call == c || slices.Contains(h.call.held(), firstOf(c.holds)) {
+		if h.call == c || c.lingers() && h.call.sharesKey(c) || slices.Contains(h.call.held(), firstOf(c.holds)) {
 			ttl = max(ttl, h.longestTTL)
 		}
 	}
@@ -57,12 +56,14 @@ func (w *world) judgeWait(c *call) {
 	w.require(wait.to <= max(c.from, c.stoppedAt)+cancelLimit, "promise 5: %v outlasted its context", c)
 	w.require(!calm || wait.length()-2*w.exchange() <= c.wait || w.tight(c), "promise 5: %v outlasted its wait", c)
 	w.require(len(c.holds) == 0 || !w.closed(c, c.from-1), "promise 12: %v got a lock after Close", c)
-	w.require(len(c.holds) == 0 || w.couldReplicate(c, wait), "%v got a lock without its replicas", c)
+	w.require(len(c.holds) == 0 || w.couldReplicate(c, wait) || c.lingers(), "%v got a lock without its replicas", c)
 
 	var busy []span
 	for _, o := range w.rivals(c) {
 		s := w.occupancy(o)
-		if o.kind != multi && o.poll == 0 && !w.tight(o) && o.maxHold == 0 {
+		if o.lingers() && c.poll == 0 && w.troubled(o.instance, s) == 0 {
+			s.to -= o.linger // it gives way to one who queues
+		} else if o.kind != multi && !o.lingers() && o.poll == 0 && !w.tight(o) && o.maxHold == 0 {
 			s.from = max(s.from, o.waiting().to-w.exchange())
 		}
 		busy = append(busy, s)
@@ -95,8 +96,8 @@ func longestGap(s span, busy []span) (longest time.Duration) {
 
 // queued returns when a call was surely in the queue of its one key. That may be no time at all.
 func (w *world) queued(c *call) span {
-	s := c.waiting().wider(-2 * w.exchange())
-	if c.kind == multi || c.poll > 0 || c.verb.isOnce() || c.verb == spread || c.verb == resume || w.tight(c) || w.troubled(anyone, c.waiting()) > 0 {
+	s := c.waiting().wider(-w.exchange())
+	if c.kind == multi || c.poll > 0 || c.verb.isOnce() || c.verb == spread || c.verb == resume || c.lingers() || w.tight(c) || w.troubled(anyone, c.waiting()) > 0 {
 		return span{never, -never}
 	}
 	return s
@@ -104,7 +105,7 @@ func (w *world) queued(c *call) span {
 
 // judgeOrder requires that c has not gone ahead of a waiter that came first, or has a higher priority.
 func (w *world) judgeOrder(c *call) {
-	if w.nodes > 1 || len(c.holds) == 0 || c.owner != "" || c.kind == multi || c.verb == spread || c.poll > 0 || w.troubled(anyone, c.waiting()) > 0 {
+	if w.nodes > 1 || len(c.holds) == 0 || c.owner != "" || c.kind == multi || c.verb == spread || c.lingers() || c.poll > 0 || w.troubled(anyone, c.waiting()) > 0 {
 		return
 	}
 	granted := span{c.holds[0].from - 2*w.exchange(), c.holds[0].from}
@@ -152,7 +153,7 @@ func (w *world) judgeWishes(h *hold) {
 	for _, wish := range h.wishes {
 		rivals := slices.DeleteFunc(slices.Clone(rivals), func(o *call) bool { return o.priority < wish.priority })
 		if wish.closedAt != never {
-			w.require(slices.ContainsFunc(rivals, func(o *call) bool { return o.wait > 0 && w.occupancy(o).meets(span{h.call.from, wish.closedAt}) }) ||
+			w.require(slices.ContainsFunc(rivals, func(o *call) bool { return o.wait > 0 && w.occupancy(o).meets(span{w.origin(h), wish.closedAt}) }) ||
 				w.troubled(h.call.instance, h.call.span) > 0 && w.nodes > 1, "Wanted closed for nobody in %v", h)
 		}
 		open := span{wish.askedAt, min(h.to, wish.closedAt, w.instances[h.call.instance].closedAt)}

@@ -42,9 +42,9 @@ type instancePlan struct {
 
 // options has a zero for each one that is not given.
 type options struct {
-	ttl, renewEvery, minHold, maxHold, poll, guard, deadlockTimeout time.Duration
-	priority, replicas, metadata                                    int
-	noWatchdog, hook                                                bool
+	ttl, renewEvery, minHold, maxHold, poll, guard, deadlockTimeout, linger time.Duration
+	priority, replicas, metadata                                            int
+	noWatchdog, hook                                                        bool
 }
 
 func (o options) String() string {
@@ -102,7 +102,7 @@ const (
 	fail        ending = "fails"
 	panics      ending = "panics"
 	unlockTwice ending = "unlocks twice"
-	leaveIfLost ending = "does not unlock a lost lease"
+	leaveIfLost ending = "hangs, and does not unlock a lost lease"
 	abandon     ending = "abandons"
 	passOn      ending = "passes its lease on"
 
@@ -141,6 +141,11 @@ type plan struct {
 	heir            *plan // resumes a lease that is passed on
 }
 
+// lingers reports whether a default of WithLinger applies to the call.
+func (p *plan) lingers() bool {
+	return p.linger > 0 && p.kind == mutex && (p.verb == lock || p.verb == do)
+}
+
 // A stop says when a call's context ends.
 type stop struct {
 	after    time.Duration
@@ -171,15 +176,17 @@ type fault struct {
 type drawer struct {
 	*rapid.T
 	*scenario
-	keys     []string
-	verbs    []verb
-	kinds    []kind
-	actions  []action
-	endings  []ending
-	harms    []harm
-	options  []func(*drawer, *options)
-	stops    bool // contexts end early
-	stumbles bool // faults begin just as holders send something
+	keys      []string
+	verbs     []verb
+	onlookers []verb
+	crowd     int // of onlookers
+	kinds     []kind
+	actions   []action
+	endings   []ending
+	harms     []harm
+	options   []func(*drawer, *options)
+	stops     bool // contexts end early
+	stumbles  bool // faults begin just as holders send something
 }
 
 // below is uniform, which rapid's integers are not. It shrinks towards 0.
@@ -247,6 +254,28 @@ var optionDrawers = []func(*drawer, *options){
 	func(_ *drawer, o *options) { o.hook = true },
 }
 
+// themes add to a palette the features that share some machinery, and the faults that test it.
+var themes = []func(*drawer){
+	func(d *drawer) { // all that one poll serves
+		d.actions, d.onlookers, d.crowd = append([]action{wanted}, d.actions...), []verb{watch}, 4
+		d.keys, d.scale, d.stumbles = allKeys[:2], 700*time.Millisecond, false
+	},
+	func(d *drawer) { // writes that a lease makes
+		d.nodes, d.stumbles = 1, true
+		d.actions, d.harms = append(d.actions, transact, pick(d, fence, slot, extend)), append(d.harms, slowHook, replicaLag)
+		d.options = append(d.options, func(d *drawer, o *options) { o.replicas = pick(d, 0, 1, 2, 2) })
+	},
+	func(d *drawer) { // many callers of one job
+		d.verbs, d.keys = append(d.verbs[:1], once, onceResult), allKeys[:1]
+	},
+	func(d *drawer) { // waits that hold other keys, for long enough to be looked into
+		d.actions, d.keys, d.scale = append([]action{nest}, d.actions...), allKeys[:2], 700*time.Millisecond
+		d.options = append(d.options, func(d *drawer, o *options) { o.hook, o.deadlockTimeout = true, d.length() })
+	},
+}
+
+var allKeys = []string{"a", "b ü", "{c}[*"}
+
 // drawOptions drops what would be ErrInvalid.
 func (d *drawer) drawOptions() (o options) {
 	for _, draw := range d.options {
@@ -277,25 +306,32 @@ func drawScenario(t *rapid.T) scenario {
 	d := &drawer{T: t, scenario: &scenario{}}
 	d.nodes = pick(d, 1, 1, 1, 1, 3)
 	d.scale = pick(d, 20*time.Millisecond, 200*time.Millisecond, 700*time.Millisecond, 700*time.Millisecond, 3*time.Second)
-	d.latency = d.between(100*time.Microsecond, min(20*time.Millisecond, d.scale/20))
+	d.latency = d.between(100*time.Microsecond, min(15*time.Millisecond, d.scale/20))
 	d.named = d.oneIn(4)
 	d.prefix = pick(d, "", "", "app:", "{a b}*\x00é")
-	d.keys = []string{"a", "b ü", "{c}[*"}[:1+d.below(3)]
+	d.keys = allKeys[:1+d.below(3)]
 	d.verbs = several(d, 1, 2, lock, lock, lock, lock, do, lead, spread, once, once, onceResult)
 	d.kinds = several(d, 1, 3, mutex, mutex, mutex, shared, reentrant, semaphore, semaphore, multi)
 	d.actions = several(d, 0, 4, fence, slot, extend, wanted, wanted, downgrade, transact, transact, nest, nest)
 	d.endings = append(several(d, 0, 2, fail, panics, unlockTwice, leaveIfLost, leaveIfLost, abandon, passOn), finish)
 	d.harms = several(d, 1, 2, cut, cut, cut, stall, mute, slow, loseReply, lateReply, slowHook, slowHook)
 	d.options = several(d, 0, 7, optionDrawers...)
-	if d.oneIn(5) { // neither does anything without the other
-		d.harms, d.options = append(d.harms, replicaLag, replicaLag), append(d.options, func(d *drawer, o *options) { o.replicas = pick(d, 1, 2, 2) })
+	d.onlookers = several(d, 1, 2, watch, watch, inspect, list, revoke, force)
+	d.stops, d.stumbles, d.crowd = d.oneIn(2), d.oneIn(2), pick(d, 0, 1, 3)
+	if d.oneIn(2) {
+		pick(d, themes...)(d)
 	}
-	d.stops, d.stumbles = d.oneIn(2), d.oneIn(2)
 
+	lingers := d.oneIn(6)
 	for range 1 + d.below(3) {
 		p := instancePlan{readTimeout: pick(d, 0, 300*time.Millisecond), noChecks: d.oneIn(3), hasDefaults: d.oneIn(4)}
 		if p.hasDefaults {
 			p.defaults = d.drawOptions()
+		}
+		if lingers && !d.oneIn(3) { // leases that share a hold have its options, so this is always a default
+			p.hasDefaults, p.defaults = true, d.drawOptions()
+			p.defaults.noWatchdog, p.defaults.minHold, p.defaults.maxHold, p.defaults.poll = false, 0, 0, 0
+			p.defaults.linger = d.between(time.Millisecond, 2*d.scale)
 		}
 		if d.oneIn(12) {
 			p.closeAt, p.shutdown = 1+d.moment(4), pick(d, 0, d.moment(3))
@@ -307,8 +343,8 @@ func drawScenario(t *rapid.T) scenario {
 		d.T = t
 		return d.drawPlan(d.below(len(d.instances)), 0)
 	}), 2, 9).Draw(t, "calls")
-	d.verbs = several(d, 1, 2, watch, watch, watch, inspect, list, revoke, force)
-	for range pick(d, 0, 1, 3) {
+	d.verbs = d.onlookers
+	for range d.crowd {
 		d.calls = append(d.calls, d.drawPlan(d.below(len(d.instances)), 0))
 	}
 	for range pick(d, 0, 0, 1, 3) {
@@ -375,18 +411,28 @@ func (d *drawer) drawPlan(instance, depth int) *plan {
 	case p.kind == multi:
 		p.keys = slices.Compact(slices.Sorted(slices.Values(several(d, 2, 3, d.keys...))))
 	}
-	p.detach, p.work, p.ending = depth > 0 && d.oneIn(6), d.moment(2), pick(d, d.endings...)
-	stumbleNow := func() {
-		if d.stumbles && d.oneIn(3) {
-			p.steps = append(p.steps, step{action: stumble, fault: d.drawFault(instance)})
+	p.detach, p.work, p.ending = depth > 0 && d.oneIn(6), pick(d, 0, d.moment(2), d.moment(2)), pick(d, d.endings...)
+	if p.ending == leaveIfLost && !d.instances[instance].hasDefaults && d.oneIn(2) {
+		p.maxHold = time.Millisecond + d.moment(4)
+	}
+	stumbleNow := func() (length time.Duration) {
+		if !d.stumbles || !d.oneIn(3) {
+			return 0
 		}
+		f := d.drawFault(instance)
+		p.steps = append(p.steps, step{action: stumble, fault: f})
+		return f.length
 	}
 	for _, a := range d.actions {
 		nested := depth == 2 || slices.ContainsFunc(p.steps, func(s step) bool { return s.action == nest })
-		if !d.oneIn(3) && (a != nest || !nested) {
-			stumbleNow()
-			p.steps = append(p.steps, d.drawStep(a, instance, depth))
+		if d.oneIn(4) || a == nest && nested {
+			continue
 		}
+		s := d.drawStep(a, instance, depth)
+		if length := stumbleNow(); length > 0 && d.oneIn(2) { // it gives up during that fault
+			s.after, s.stop.after = 0, length*time.Duration(d.below(100))/100
+		}
+		p.steps = append(p.steps, s)
 	}
 	stumbleNow()
 	if p.ending == passOn && p.verb == lock && p.kind != multi {

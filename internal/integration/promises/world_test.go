@@ -159,6 +159,7 @@ func (w *world) optionsFor(in *instance, o options) (opts []redislock.Option) {
 	add(o.poll > 0, redislock.WithPolling(o.poll))
 	add(o.guard > 0, redislock.WithRestartGuard(o.guard))
 	add(o.deadlockTimeout > 0, redislock.WithDeadlockTimeout(o.deadlockTimeout))
+	add(o.linger > 0, redislock.WithLinger(o.linger))
 	add(o.priority > 0, redislock.WithPriority(o.priority))
 	add(o.replicas > 0, redislock.WithReplicas(o.replicas))
 	add(o.metadata > 0, redislock.WithMetadata(strings.Repeat("& ", o.metadata)[:o.metadata]))
