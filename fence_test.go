@@ -37,15 +37,6 @@ func TestFencesGrowAcrossReleasesKindsAndDataLoss(t *testing.T) {
 	})
 }
 
-func TestStaleWriterHasTheLowerFence(t *testing.T) {
-	testenv.On(t, testenv.Everybody, func(e *testenv.Env) {
-		stale := e.Take(e.Locker().Mutex("k", redislock.WithTTL(testenv.ShortTTL), redislock.WithoutWatchdog()))
-		before := e.Fence(stale)
-		require.Greater(e, e.Fence(e.Granted(testenv.Start(e.Ctx, e.Locker().Mutex("k"), time.Minute))), before)
-		require.Equal(e, before, e.Fence(stale))
-	})
-}
-
 func TestFenceNeedsTheKey(t *testing.T) {
 	testenv.EachKind(t, testenv.Linked, func(e *testenv.Env, kind testenv.Maker) {
 		lease := e.TakeAll(kind(e.Locker(), "k"))

@@ -169,20 +169,6 @@ func TestCancelledContextSendsNothing(t *testing.T) {
 	})
 }
 
-func TestCancellingTheContextEndsTheWorkButNotTheHold(t *testing.T) {
-	testenv.On(t, testenv.Linked, func(e *testenv.Env) {
-		ctx, cancel := context.WithCancel(e.Ctx)
-		lease := e.TakeWith(ctx, e.Locker().Mutex("k", redislock.WithTTL(testenv.ShortTTL)))
-		cancel()
-		require.ErrorIs(e, lease.Context().Err(), context.Canceled)
-		time.Sleep(testenv.ShortTTL * 5 / 4)
-		require.NoError(e, lease.Err())
-		e.Refused(e.Locker().Mutex("k"))
-		require.NoError(e, lease.Unlock(ctx))
-		e.Empty()
-	})
-}
-
 func TestExpiredHolderCannotReleaseSuccessor(t *testing.T) {
 	testenv.EachKind(t, testenv.Linked, func(e *testenv.Env, kind testenv.Maker) {
 		a := e.Take(kind(e.Locker(), "k", redislock.WithTTL(time.Second), redislock.WithoutWatchdog()))

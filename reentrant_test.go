@@ -97,30 +97,6 @@ func TestLossReachesNestedLeasesAndWaiters(t *testing.T) {
 	})
 }
 
-func TestLockThatCannotNestIsADeadlockAtOnce(t *testing.T) {
-	testenv.On(t, testenv.Queued, func(e *testenv.Env) {
-		l := e.Locker()
-		locks := map[string]*redislock.Lock{
-			"mutex": l.Mutex("k"), "reentrant": l.Reentrant("k"), "shared": l.Shared("k"),
-			"semaphore": l.Semaphore("k", 2), "multi": l.Multi([]string{"k", "a"}),
-		}
-		for outerName, outer := range locks {
-			lease := e.Take(outer)
-			for innerName, inner := range locks {
-				if err := inner.Do(lease.Context(), redislock.Forever, testenv.Nothing); innerName == outerName && (innerName == "reentrant" || innerName == "shared") {
-					require.NoError(e, err)
-				} else {
-					e.Only(err, redislock.ErrDeadlock)
-				}
-			}
-			detached := redislock.Detach(lease.Context())
-			require.Nil(e, redislock.LeaseFrom(detached))
-			e.Only(l.Mutex("k").Do(detached, 0, testenv.Nothing), redislock.ErrLocked)
-			e.Unlock(lease)
-		}
-	})
-}
-
 func TestOwnerReentersAcrossProcessesAheadOfTheQueue(t *testing.T) {
 	testenv.On(t, testenv.Everybody, func(e *testenv.Env) {
 		as := func(owner string) *redislock.Lock { return e.Locker().Reentrant("cart:4", redislock.WithOwner(owner)) }

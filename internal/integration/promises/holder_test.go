@@ -21,6 +21,7 @@ type hold struct {
 	token        string
 	workedUntil  time.Duration
 	lostAt       time.Duration
+	contextEnded time.Duration
 	downgradedAt time.Duration
 	longestTTL   time.Duration // of its own and those of Extend
 	extendedTo   time.Duration // up to which an Extend has promised to keep it
@@ -79,7 +80,7 @@ func isClosed(c <-chan struct{}) bool {
 
 // hold does a holder's work. That goes on whatever happens to the lease, as careless work would.
 func (w *world) hold(c *call, lease *redislock.Lease) *hold {
-	h := &hold{call: c, lease: lease, token: lease.Token(), span: span{from: w.now()}, lostAt: never, downgradedAt: never, longestTTL: c.timeToLive()}
+	h := &hold{call: c, lease: lease, token: lease.Token(), span: span{from: w.now()}, lostAt: never, contextEnded: never, downgradedAt: never, longestTTL: c.timeToLive()}
 	c.holds = append(c.holds, h)
 	note(w, &w.holds, h)
 
@@ -97,9 +98,9 @@ func (w *world) hold(c *call, lease *redislock.Lease) *hold {
 			}
 		})
 	}
-	ctx, contextEnded := lease.Context(), never
+	ctx := lease.Context()
 	listen(lease.Lost(), &h.lostAt)
-	listen(ctx.Done(), &contextEnded)
+	listen(ctx.Done(), &h.contextEnded)
 
 	time.Sleep(c.work)
 	for _, s := range c.steps {
@@ -133,9 +134,6 @@ func (w *world) hold(c *call, lease *redislock.Lease) *hold {
 	h.workedUntil = w.now()
 	h.to = min(h.workedUntil, h.lostAt)
 
-	// A timer that is due at this very moment may not have fired yet.
-	ended := min(h.lostAt, w.instances[c.instance].closedAt)
-	w.require(ended >= w.now() || contextEnded <= max(ended, h.from), "promises 1 and 12: the context outlived %v", h)
 	if h.lostAt != never {
 		w.require(errors.Is(lease.Err(), redislock.ErrLost), "promise 1: %v was lost, but Err is %v", h, lease.Err())
 	}

@@ -251,6 +251,10 @@ func (w *world) judgeChecks(h *hold) {
 // judgeEnding is promises 7 and 8.
 func (w *world) judgeEnding(h *hold) {
 	c, lost := h.call, errors.Is(h.lease.Err(), redislock.ErrLost)
+	// A timer that was due just as the work ended may not have fired yet.
+	ended := min(h.lostAt, c.stoppedAt, w.instances[c.instance].closedAt)
+	w.require(ended >= h.workedUntil || h.contextEnded <= max(ended, h.from), "promises 1, 8 and 12: the context of %v did not end", h)
+	w.require(h.contextEnded >= min(ended, h.workedUntil) || c.verb == spread, "the context of %v ended without need", h)
 	w.require(h.lease.Context().Err() != nil && h.lease.Err() != nil, "%v is still valid", h)
 	switch {
 	case h.validUntil != 0, c.verb == spread:

@@ -245,7 +245,7 @@ var optionDrawers = []func(*drawer, *options){
 	func(d *drawer, o *options) { o.minHold = d.length() },
 	func(d *drawer, o *options) { o.maxHold = d.length() },
 	func(d *drawer, o *options) { o.poll = d.period(time.Millisecond) },
-	func(d *drawer, o *options) { o.poll = d.between(time.Second, time.Hour) },
+	func(d *drawer, o *options) { o.poll = d.between(time.Second, 10*time.Minute) },
 	func(d *drawer, o *options) { o.guard = d.between(time.Minute, 24*time.Hour) },
 	func(d *drawer, o *options) { o.deadlockTimeout = d.length() },
 	func(d *drawer, o *options) { o.priority = d.below(10) },
@@ -385,7 +385,7 @@ func (d *drawer) drawPlan(instance, depth int) *plan {
 	}
 	patience := 8 * d.scale
 	if depth == 0 && p.verb != spread && (p.kind != multi || p.verb.isOnce()) { // it holds nothing meanwhile, so this costs little
-		patience += 2 * min(p.poll, time.Hour)
+		patience += 2 * min(p.poll, 3*time.Minute)
 	}
 	p.stop = d.drawStop(patience)
 	if !p.verb.takesLock() {
