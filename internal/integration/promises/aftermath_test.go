@@ -44,13 +44,18 @@ func (w *world) judgeAftermath() {
 			if strings.HasSuffix(stored, "redislock:fence") || strings.HasSuffix(stored, "redislock:success") {
 				continue
 			}
-			key := stored
-			if lockKey, isHelper := format.HelperOf(stored); isHelper && m.Exists(lockKey) {
-				key = lockKey // it may say since when that is held
+			lockKey, isHelper := format.HelperOf(stored)
+			if !isHelper {
+				lockKey = stored
 			}
+			key := strings.TrimPrefix(lockKey, w.prefix)
 			kept := slices.ContainsFunc(w.calls, func(c *call) bool {
-				named := c.uses(strings.TrimPrefix(key, w.prefix)) || w.closed(c, w.now())
-				return named && c.verb.takesLock() && w.occupancy(c).to >= w.now()
+				if !c.verb.takesLock() || !c.uses(key) {
+					return false
+				}
+				// A helper key may say since when the lock is held. Only a release removes it early.
+				leftToExpire := w.closed(c, w.now()) || slices.ContainsFunc(c.holds, func(h *hold) bool { return h.leftAlone })
+				return isHelper && leftToExpire || m.Exists(lockKey) && w.occupancy(c).to >= w.now()
 			})
 			w.require(kept, "promise 11: the key %q is left for %v", stored, m.TTL(stored))
 		}

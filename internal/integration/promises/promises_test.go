@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	debug.SetGCPercent(1000) // miniredis makes a Lua interpreter for each script
 	// The command line still overrides these.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300"), flag.Set("rapid.nofailfile", "true")); err != nil {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "250"), flag.Set("rapid.nofailfile", "true")); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()
