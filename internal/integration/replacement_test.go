@@ -365,3 +365,32 @@ func TestClientsOfOneServerHaveOneVote(t *testing.T) {
 	e.Only(err, redislock.ErrUnavailable)
 	require.ErrorContains(t, err, "clients [0 1]")
 }
+
+func TestResumesThatShareAPipelineLearnTheirServer(t *testing.T) {
+	testenv.On(t, testenv.Single, func(e *testenv.Env) {
+		first, second := e.Locker(), e.Locker()
+		leases := takeMany(e, 200, func(i int) *redislock.Lock { return first.Mutex(fmt.Sprint(i)) })
+		atOnce(len(leases), func(i int) {
+			_, err := second.Resume(e.Ctx, leases[i].Key(), leases[i].Token())
+			assert.NoError(e, err)
+		})
+	})
+}
+
+func TestChecksReadThePrimaryOfAClusterWhoseClientPrefersReplicas(t *testing.T) {
+	t.Parallel()
+	c := testredis.StartClusterWith(t, testredis.ClusterOptions{Primaries: 1, Replicas: true})
+	e := testenv.EnvWith(t, func(t testing.TB) *redis.ClusterClient {
+		client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.Primaries[0].Addr}, ReadOnly: true})
+		t.Cleanup(func() { _ = client.Close() })
+		return client
+	})
+	l := e.Locker()
+	e.Take(l.Mutex("held"))
+	primary := c.Primaries[0].Client(t)
+	e.Eventually("ten checks", func() bool {
+		e.Unlock(e.Take(l.Shared("busy"))) // so that the lane seldom has to ask who its server is
+		return regexp.MustCompile(`cmdstat_get:calls=[1-9]\d`).MatchString(primary.Info(e.Ctx, "commandstats").Val())
+	})
+	require.NotContains(t, c.Replicas[0].Client(t).Info(e.Ctx, "commandstats").Val(), "cmdstat_get:")
+}

@@ -99,6 +99,9 @@ func (c *Client) checkAnswered(r *Request, reply *Reply) {
 				s.silentTo = 0
 			}
 		}
+		if reply.Status == Failed {
+			c.askAgain(r)
+		}
 		return
 	}
 	s := h.nodes[r.Node].server

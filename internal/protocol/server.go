@@ -34,6 +34,7 @@ type server struct {
 
 	// suspects are the servers that it may have replaced, and that have yet to show that it has not.
 	suspects []*server
+	failures int // of the requests that would show that
 
 	// A server has one vote in a Redlock, through the node that met it first.
 	twin    *server // the same server, if that was another node
@@ -124,16 +125,29 @@ func (c *Client) askWhoHas(node int, s *server) *Request {
 	return r
 }
 
+// askAgain repeats a failed askWhoHas a few times, if a pause depends on it.
+func (c *Client) askAgain(r *Request) {
+	for _, s := range c.nodes[r.Node].servers {
+		i := slices.IndexFunc(s.suspects, func(other *server) bool { return other.Key == r.Key })
+		if i >= 0 && s.failures < quickTries*len(s.suspects) && c.state != closed {
+			s.failures++
+			c.askWhoHas(r.Node, s.suspects[i])
+			return
+		}
+	}
+}
+
 // compareServers draws the conclusions from s having answered r, and having done so for key.
 func (c *Client) compareServers(r *Request, s *server, key string, isNew bool) {
 	n := &c.nodes[r.Node]
-	inDoubt, cleared := isNew && r.Op == OpCheck, false // a held key has turned up on a server that is new
+	// Holds are renewed without waiting for proof, and also if a held key turns up on a new server.
+	inDoubt, cleared := isNew && (len(s.suspects) > 0 || r.Op == OpCheck), false
 	for _, other := range n.servers {
 		switch suspect := slices.Index(other.suspects, s); {
 		case other == s:
 		case other.ID == s.ID || other.Key == key:
 			if other.replaced = true; slices.Contains(s.suspects, other) {
-				s.opensAt, s.suspects, inDoubt = s.metAt+ReplacedPause, nil, true
+				s.opensAt, s.suspects = s.metAt+ReplacedPause, nil
 			} else if !s.InCluster { // it passed for a shard, because a connection still led to other
 				s.opensAt, inDoubt = c.now+ReplacedPause, true
 			}

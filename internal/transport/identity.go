@@ -74,6 +74,7 @@ func (id *identity) current(now time.Time) *protocol.Server {
 type inquiry struct {
 	keys     []string         // of those requests, in order
 	eachKey  bool             // they may be on different servers
+	reads    bool             // some are plain reads
 	server   *protocol.Server // of them all, once that is known
 	commands []*command       // the questions, for the first of keys or for each
 	read     int              // how many of keys next has passed
@@ -83,6 +84,7 @@ type inquiry struct {
 func (q *inquiry) add(c *Command) {
 	if c.Identify != protocol.IdentifyNot {
 		q.keys, q.eachKey = append(q.keys, c.Keys[0]), q.eachKey || c.Identify == protocol.IdentifyKey
+		q.reads = q.reads || c.Read != ""
 	}
 }
 
@@ -99,7 +101,8 @@ func (w *worker) beginInquiry(p *pipeline, addr string, now time.Time) {
 	// A lone request that has to ask in any case does not set off the probe for a proxy.
 	q.server = w.identity.current(now)
 	q.eachKey = q.eachKey || addr != "" || l.primary == nil && (len(q.keys) > 1 || q.server != nil) && !l.node.IsOneServer()
-	if q.server == nil || q.eachKey {
+	// A Cluster's client may send a pipeline that only reads to a replica. The script keeps it on the primary.
+	if q.server == nil || q.eachKey || q.reads && l.primary != nil {
 		w.ask(p)
 	}
 }

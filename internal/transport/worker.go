@@ -202,7 +202,7 @@ func (w *worker) encode() *pipeline {
 			continue
 		}
 		*c = Command{Keys: c.Keys[:0], Args: c.Args[:0]}
-		if h.Encode(r, c); merging && c.Mergeable && !a.unmerged && !a.firstKeyOnly {
+		if h.Encode(r, c); merging && c.Mergeable && c.Identify == protocol.IdentifyNot && !a.unmerged && !a.firstKeyOnly {
 			w.merger.add(p, c, a)
 		} else {
 			w.merger.flush(p)
