@@ -36,7 +36,7 @@ const hold = "echo ready; cat >/dev/null"
 var binary string
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "16") // the slow tests only wait; the command line overrides this
+	_ = flag.Set("test.parallel", "16") // tests mostly wait, for the pause on new servers too; the command line overrides this
 	if signal.Ignored(os.Interrupt) {
 		// The tests run in the background. Children inherit that, but not a handler.
 		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", binary).CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "go build: %v\n%s", err, out)
 	} else {
-		code = testredis.WithAgedServers(m.Run)
+		code = m.Run()
 	}
 	_ = os.RemoveAll(dir)
 	os.Exit(code)

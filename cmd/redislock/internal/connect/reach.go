@@ -75,7 +75,9 @@ func Await(ctx context.Context, ask func(context.Context) error) error {
 		case err := <-outcomes:
 			if !NotReady(err) {
 				return err
-			} else if ctx.Err() == nil {
+			}
+			// The deadline cuts the last try short, which says less than the try before it did.
+			if failure, ok := errors.AsType[net.Error](err); !ok || !failure.Timeout() {
 				last = err
 			}
 			next = time.After(askEvery)
