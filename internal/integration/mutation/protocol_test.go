@@ -17,6 +17,7 @@ const (
 	ruleStaysGone   = "a lease whose token is gone from a majority never gains validity"
 	ruleStranded    = "no key stays held for a process that has let it go"
 	ruleTold        = "a holder is told when its lease ends"
+	ruleToldFirst   = "a holder that reaches the new server in time is told before a rival begins"
 	ruleToldGone    = "a holder is soon told that its token is gone"
 	ruleTrueError   = "an error is true"
 )
@@ -25,8 +26,8 @@ const (
 var protocolFaults = []fault{
 	{"finished-work-lost", "internal/protocol/release.go", "releaseNotRun || h.client.now >= h.validUntil", "releaseNotRun", breaks(ruleTrueError)},
 	{"stall-after-hand-over", "internal/protocol/waiter.go", "claimDelay = 15 *", "claimDelay = 100 *", breaks(ruleLoss)},
-	{"close-after-hand-over", "internal/protocol/renew.go", "if h.provisional {", "if h.provisional = false; h.provisional {", breaks(ruleLoss)},
-	{"cancel-is-no-outage", "internal/protocol/retry.go", "if responsive < quorum(len(c.nodes)) {", "if o.since != 0 {", breaks(ruleTrueError)},
+	{"close-after-hand-over", "internal/protocol/renew.go", "stopRenewing() {\n\tif h.provisional {", "stopRenewing() {\n\tif h.provisional = false; h.provisional {", breaks(ruleLoss)},
+	{"cancel-is-no-outage", "internal/protocol/retry.go", "if !IsMajority(responsive, len(c.nodes)) {", "if o.since != 0 {", breaks(ruleTrueError)},
 	{"release-refused", "internal/protocol/release.go", "case f.Permanent && !n.wasGranted() && !h.resumed && !n.reached():", "case f.Permanent:", breaks(ruleStranded)},
 	{"renewal-refused", "internal/protocol/renew.go", "if r == h.round {\n", "if h.renewAt = Never; false {\n", breaks(ruleLoss)},
 	{"clean-up-gives-up", "internal/protocol/release.go", "outOfTries := ", "if r.need != releaseRequired {\nn.order = min(n.order, orderUnknown)\n}\noutOfTries := ", breaks(ruleStranded)},
@@ -52,12 +53,12 @@ var protocolFaults = []fault{
 	{"outage-inherited", "internal/protocol/queue.go", "q.outage = outage{}\n\tplace", "place", fails(inProtocol, "TestNewWaiterDoesNotInheritAnOutage")},
 	{"multi-pays-for-its-wait", "internal/protocol/renew.go", "a.state == acquirerRenewing && !a.hasWholeTTL(h)", "false", fails(inProtocol, "TestMultiBeginsWithItsWholeTTL")},
 	{"unsubscribed-under-a-request", "internal/protocol/topic.go", "q.size == 0 {", "false {", breaks(ruleOrder)},
-	{"set-nx-jumps-the-queue", "internal/protocol/ask.go", "OpSetNX, !c.policy.Ordered", "OpSetNX, true", breaks(ruleOrder)},
+	{"set-nx-jumps-the-queue", "internal/protocol/ask.go", "OpSetNX, c.policy.Redlock", "OpSetNX, true", breaks(ruleOrder)},
 	{"waiter-is-never-forgotten", "internal/protocol/waiter.go", "delete(h.client.waiters, w.ticket)", "h.client.waiters[w.ticket] = nil", breaks(ruleNothingLeft)},
 
 	{"validity-from-the-reply", "internal/protocol/ask.go", "sent := r.firstSent()", "sent := h.client.now", breaks(ruleBacked)},
 	{"no-allowance-for-drift", "internal/protocol/spec.go", "ttl - ttl/100 - ", "ttl - ", breaks(ruleBacked)},
-	{"minority-is-enough", "internal/protocol/round.go", "return t.yes >= quorum(t.nodes)", "return t.yes >= max(1, t.nodes/2)", breaks(ruleBacked)},
+	{"minority-is-enough", "internal/protocol/round.go", "return IsMajority(t.yes, t.nodes)", "return t.yes >= max(1, t.nodes/2)", breaks(ruleBacked)},
 	{"replicas-ignored", "internal/protocol/round.go", "reply.Status == Yes && reply.Unreplicated", "false", breaks(ruleBacked)},
 	{"fence-not-recorded", "internal/protocol/leasecalls.go", "len(l.holds) > 1 || len(l.client.nodes) > 1", "false", breaks(ruleFence)},
 	{"once-forgotten", "internal/protocol/release.go", "case h.removal.reason != succeeded:", "case true:", breaks(ruleOnce)},
@@ -66,9 +67,11 @@ var protocolFaults = []fault{
 	{"removed-token-creeps-back", "internal/protocol/renew.go", "h.state == holdHeld && t.agreed() && ", "h.state == holdHeld && ", breaks(ruleStaysGone)},
 	{"refusal-counts-twice", "internal/protocol/renew.go", "justConfirmed || request == latest", "justConfirmed || true", fails(inProtocol, "TestLateVoteDoesNotPutBackARemovedToken")},
 	{"denial-after-a-failure", "internal/protocol/renew.go", " || h.deniedBy(r, t) {", " {", fails(inProtocol, "TestHalfOfTheNodesCanTellOfALossWhileTheOthersAreDown")},
-	{"stale-hand-over", "internal/protocol/waiter.go", "entrySentAt < w.confirmedAt", "false", breaks(ruleStaysGone)},
+	{"stale-hand-over", "internal/protocol/waiter.go", "entrySent < w.confirmedAt", "false", breaks(ruleStaysGone)},
 	{"wake-up-during-a-request", "internal/protocol/ask.go", "if a.woken {", "if false {", breaks(ruleServed)},
-	{"half-is-a-majority", "internal/protocol/round.go", "return nodes/2 + 1", "return (nodes + 1) / 2", breaks(ruleBacked)},
+	{"no-pause", "internal/protocol/begin.go", "end := h.pauseEnd(); c.now < end", "end := h.pauseEnd(); false", breaks(ruleToldFirst)},
+	{"check-is-ignored", "internal/protocol/check.go", "if reply.Status == No && ", "if false && ", breaks(ruleToldGone)},
+	{"half-is-a-majority", "internal/protocol/quorum.go", "return nodes/2 + 1", "return (nodes + 1) / 2", breaks(ruleBacked)},
 	{"one-refusal-is-a-yes", "internal/protocol/renew.go", "t := r.tally()\n", "t := r.tally()\nif t.nodes > 1 && t.no > 0 {\nt.yes, t.no = t.yes+1, t.no-1\n}\n", breaks(ruleStaysGone)},
 	{"refused-renewal-ignored", "internal/protocol/renew.go", "l.lose(h, ErrTokenGone)", "h.scheduleRenewal()", breaks(ruleToldGone)},
 	{"one-replica-is-enough", "internal/protocol/request.go", "return r.Spec.Replicas", "return min(1, r.Spec.Replicas)", breaks(ruleBacked)},
