@@ -146,10 +146,9 @@ func (c *Client) compareServers(r *Request, s *server, key string, isNew bool) {
 		switch suspect := slices.Index(other.suspects, s); {
 		case other == s:
 		case other.ID == s.ID || other.Key == key:
-			if other.replaced = true; slices.Contains(s.suspects, other) {
+			// s may have passed for another shard at first, while a connection still led to other.
+			if other.replaced = true; !s.InCluster || slices.Contains(s.suspects, other) {
 				s.opensAt, s.suspects = s.metAt+ReplacedPause, nil
-			} else if !s.InCluster { // it passed for a shard, because a connection still led to other
-				s.opensAt, inDoubt = c.now+ReplacedPause, true
 			}
 		case suspect >= 0 && key == s.Key && r.Identify == IdentifyKey && r.Sent >= other.metAt:
 			other.suspects, cleared = slices.Delete(other.suspects, suspect, suspect+1), true
