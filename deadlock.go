@@ -60,7 +60,7 @@ const hookPatience = 100 * time.Millisecond
 // must call stop when it has ended.
 func (l *Lock) reportWait(ctx context.Context, s *leaseState) (stop func()) {
 	began := time.Now()
-	w := &deadlock.Wait{Lease: &s.core, GiveUpAt: l.cfg.giveUpAt(began)}
+	w := &deadlock.Wait{Lease: s.core, GiveUpAt: l.cfg.giveUpAt(began)}
 	var cause error
 	var told atomic.Pointer[chan struct{}]
 	w.Found = func(cycle []waitgraph.Step, first bool) error {
@@ -104,7 +104,7 @@ func (l *Locker) leasesOf(ctx context.Context) []*protocol.Lease {
 	leases := map[*protocol.Lease]bool{}
 	for outer := LeaseFrom(ctx); outer != nil; outer = LeaseFrom(outer.caller) {
 		if outer.state.lock.locker == l && outer.Err() == nil {
-			leases[&outer.state.core] = true
+			leases[outer.state.core] = true
 		}
 	}
 	return slices.Collect(maps.Keys(leases))

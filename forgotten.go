@@ -14,18 +14,19 @@ import (
 //
 // The pointer is polled because a cleanup would run outside a testing/synctest bubble.
 
-// Forgotten is asked before each renewal, under the driver's mutex.
+// Forgotten is called before each renewal, under the driver's mutex.
 func (s *leaseState) Forgotten() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.root.unlocked && !s.root.mayBeForgotten() {
+		return false
+	}
 	for l := range s.nested {
 		if !l.unlocked && !l.mayBeForgotten() {
 			return false
 		}
 	}
-	if s.root.unlocked || s.root.mayBeForgotten() {
-		s.core.Data = &weakState{weak.Make(s), s.protocolSide, s.lock, s.root.caller}
-	}
+	s.core.Data = &weakState{weak.Make(s), s.core, s.lock, s.root.caller}
 	return false
 }
 
@@ -43,7 +44,7 @@ func (l *Lease) neverForget() {
 	l.state.remember()
 }
 
-// remember undoes Forgotten, until the next renewal asks again.
+// remember undoes Forgotten, until the next renewal.
 func (s *leaseState) remember() { s.driver().Run(func(*protocol.Client) { s.core.Data = s }) }
 
 // A weakState stands in for a leaseState in the protocol's lease, and lets it be collected.
@@ -51,7 +52,7 @@ type weakState struct {
 	state weak.Pointer[leaseState]
 
 	// What it takes to tell the hook.
-	side   *protocolSide
+	core   *protocol.Lease
 	lock   *Lock
 	caller context.Context
 }
@@ -62,7 +63,7 @@ func (w *weakState) NewToken() string { return w.lock.newToken() }
 func (w *weakState) Ended(e *protocol.Error) {
 	s := w.state.Value()
 	if s == nil {
-		s = &leaseState{protocolSide: w.side, lock: w.lock}
+		s = &leaseState{core: w.core, lock: w.lock}
 		s.root = Lease{state: s, caller: w.caller}
 	}
 	s.Ended(e)

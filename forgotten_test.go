@@ -38,6 +38,10 @@ func TestForgottenLeaseExpiresAndTheHookIsToldWhy(t *testing.T) {
 		e.TakeWith(e.TakeWith(ctx, l.Reentrant("nested")).Context(), l.Reentrant("nested"))
 		e.TakeWith(ctx, l.Mutex("lingering", redislock.WithLinger(time.Hour)))
 		done := e.TakeWith(ctx, l.Shared("done")).Context().Done()
+		require.NoError(e, l.Reentrant("in Do").Do(ctx, 0, func(ctx context.Context) error {
+			e.TakeWith(ctx, l.Reentrant("in Do"))
+			return nil
+		}))
 		cancel()
 		<-done
 
@@ -46,7 +50,7 @@ func TestForgottenLeaseExpiresAndTheHookIsToldWhy(t *testing.T) {
 		for len(losses) > 0 {
 			keys = append(keys, <-losses)
 		}
-		require.ElementsMatch(e, []string{"multi", "fenced", "nested", "lingering", "done"}, keys)
+		require.ElementsMatch(e, []string{"multi", "fenced", "nested", "lingering", "done", "in Do"}, keys)
 		require.Zero(e, l.Stats())
 		for _, key := range keys {
 			require.Zero(e, e.Copies(key), key)

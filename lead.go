@@ -25,6 +25,7 @@ func (l *Lock) Lead(ctx context.Context, fn func(context.Context) error) error {
 		return err
 	}
 	l = l.forLead()
+	l.cfg.linger = 0 // a leader that steps down leaves the key to the next
 	hadAccess := false
 	campaign := func() (*Lease, error) {
 		lease, refused, err := l.acquire(ctx, Forever)

@@ -64,7 +64,7 @@ func (l *Lease) Until() time.Time {
 // and otherwise ErrNotHeld after Unlock or Abandon, or ErrClosed after Close. It reads the
 // clock, so it is right just after a pause too; it does not ask Redis.
 func (l *Lease) Err() error {
-	status := l.state.check()
+	status := l.state.status()
 	if unlocked, lost := l.state.unlockedWith(l); unlocked {
 		return cmp.Or(lost, keyError(ErrNotHeld, l.Key(), nil))
 	}
@@ -76,7 +76,7 @@ func (l *Lease) whileHeld(ctx context.Context, start func(*protocol.Lease, *prot
 	if err := cmp.Or(checkContext(ctx, l.Key()), l.Err()); err != nil {
 		return protocol.Outcome{}, err
 	}
-	o, err := l.state.lock.locker.call(ctx, l.Key(), func(_ *protocol.Client, call *protocol.Call) { start(&l.state.core, call) })
+	o, err := l.state.lock.locker.call(ctx, l.Key(), func(_ *protocol.Client, call *protocol.Call) { start(l.state.core, call) })
 	return o, cmp.Or(l.Err(), err)
 }
 

@@ -11,16 +11,10 @@ import (
 	"github.com/redislock/redislock/internal/protocol"
 )
 
-// protocolSide is the part of a leaseState that the Locker points to. It is apart from the rest,
-// which can then be collected; see forgotten.go.
-type protocolSide struct {
-	core protocol.Lease // guarded by the driver
-}
-
 // A leaseState passes on what the protocol says of a lease to the Lease that was
 // acquired and those nested in it: to their contexts, their errors and the hook.
 type leaseState struct {
-	*protocolSide
+	core *protocol.Lease // guarded by the driver; it is apart so that the rest can be collected (see forgotten.go)
 	lock *Lock
 	root Lease
 
@@ -40,26 +34,9 @@ type leaseState struct {
 	kept      *keptHold // nil without WithLinger
 }
 
-// A scope says until when a lease is held.
-type scope uint8
-
-const (
-	untilReturn scope = iota // of a function that the library calls, so it cannot be forgotten
-	untilUnlock
-)
-
-func newLeaseState(ctx context.Context, l *Lock, until scope) (s *leaseState) {
-	if until == untilReturn {
-		both := new(struct { // spares an allocation
-			state leaseState
-			side  protocolSide
-		})
-		s = &both.state
-		s.protocolSide = &both.side
-	} else {
-		s = &leaseState{protocolSide: new(protocolSide), root: Lease{callerDone: ctx.Done()}}
-	}
-	s.lock, s.core.Data, s.root.state, s.root.caller = l, s, s, ctx
+func newLeaseState(ctx context.Context, l *Lock) *leaseState {
+	s := &leaseState{lock: l, root: Lease{caller: ctx, callerDone: ctx.Done()}}
+	s.core, s.root.state = &protocol.Lease{Data: s}, s
 	if l.cfg.hook != nil {
 		s.pending = new([]Event)
 	}
@@ -77,8 +54,8 @@ func (s *leaseState) kind() Kind {
 	return s.lock.kind
 }
 
-// check is nil while the protocol's lease is held and renewed.
-func (s *leaseState) check() error {
+// status is nil while the protocol's lease is held and renewed.
+func (s *leaseState) status() error {
 	var e *protocol.Error
 	s.driver().Run(func(*protocol.Client) { e = s.core.Check() })
 	err := s.errorFor(e)
@@ -202,7 +179,7 @@ func (s *leaseState) unlockedWith(l *Lease) (unlocked bool, lost error) {
 
 // unlock ends l, and releases the lock if no other lease shares it.
 func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Result) error {
-	_ = s.check() // records a loss that the watchdog has yet to see
+	_ = s.status() // records a loss that the watchdog has yet to see
 	s.mu.Lock()
 	if l.unlocked {
 		s.mu.Unlock()
@@ -218,6 +195,8 @@ func (s *leaseState) unlock(ctx context.Context, l *Lease, result protocol.Resul
 	cancel, kept, last := l.cancel, s.kept, l.finish()
 	if last {
 		s.wanted.stop()
+	} else {
+		s.lateTx.leaveRunning()
 	}
 	s.mu.Unlock()
 	if cancel != nil {

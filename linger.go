@@ -7,9 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/redislock/redislock/internal/deadlock"
-	"github.com/redislock/redislock/internal/format"
 )
 
 // WithLinger is for a Mutex that one process takes again and again, such as a document's. Unlock
@@ -17,7 +14,8 @@ import (
 // callers take turns in order of arrival. The key is given up after d without one, on Close or
 // Shutdown, and after the present turn once anyone else has queued for it or this Locker is asked
 // for it without the option. Meanwhile another process is refused if it does not queue, as with
-// TryLock or WithPolling.
+// TryLock or WithPolling. On a Redlock, which has no order, the Locker stays away for 100 ms so that
+// a waiter can get in.
 //
 // Leases that follow each other are nested in one hold. They share its fence, its Token and the
 // options of the caller that took it, and the hook and Stats see only that hold. An equal Token
@@ -75,19 +73,6 @@ type asking struct {
 	recall   context.CancelFunc
 }
 
-// A keptHold is an ordinary lease that the Locker owns. Each turn is a lease nested in it, so giving
-// it up is an Unlock, which frees the key at once or at the end of the present turn.
-type keptHold struct {
-	line     *line
-	lease    *Lease
-	turn     *Lease // nil between turns
-	watched  bool   // Wanted was called in this turn, and sees only those who queue in Redis
-	linger   time.Duration
-	idle     *time.Timer
-	givenUp  chan struct{}
-	unlocked chan struct{} // closed once lease is, which follows givenUp
-}
-
 // join puts a caller of l at the end of its key's line, unless that line's holds would be safer or
 // less safe than it asked for.
 func (ls *lines) join(l *Lock) (*line, *list.Element) {
@@ -106,19 +91,23 @@ func (ls *lines) join(l *Lock) (*line, *list.Element) {
 	return n, n.callers.PushBack(make(chan struct{}, 1))
 }
 
+// holdOn returns the hold that is kept on key, or nil.
+func (ls *lines) holdOn(key string) *keptHold {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if n := ls.byKey[key]; n != nil {
+		return n.hold
+	}
+	return nil
+}
+
 // makeWay gives up the holds on keys for a caller that does not linger, lest it find a key busy
 // that nobody is using.
 func (ls *lines) makeWay(ctx context.Context, keys []string) {
 	for i := 0; i < len(keys) && ls.used.Load(); i++ {
-		var h *keptHold
-		ls.mu.Lock()
-		if n := ls.byKey[keys[i]]; n != nil {
-			h = n.hold
-		}
-		ls.mu.Unlock()
-		if h != nil {
+		if h := ls.holdOn(keys[i]); h != nil {
 			h.giveUp()
-			h.awaitUnlock(ctx)
+			h.awaitRetired(ctx)
 		}
 	}
 }
@@ -128,87 +117,102 @@ func (n *line) takeTurn(ctx context.Context, l *Lock, place *list.Element, wait 
 	defer n.change(func() { n.callers.Remove(place) })
 	began := time.Now()
 	for {
-		if err := l.checkOpen(ctx); err != nil {
+		if err := l.stopped(ctx); err != nil {
 			return nil, err
 		}
-		n.lines.mu.Lock()
-		h, left := n.hold, wait-time.Since(began)
-		n.lines.mu.Unlock()
-		if h == nil {
-			if err := n.ask(ctx, l, max(left, 0), began); err != nil {
+		h, left := n.lines.holdOn(l.keys[0]), max(wait-time.Since(began), 0)
+		switch {
+		case h == nil:
+			if err := n.ask(ctx, l, place, left, began); err != nil {
 				return nil, err
 			}
-			continue
-		}
-		if isClosed(h.givenUp) || h.lease.Err() != nil {
-			h.giveUp()
-			h.awaitUnlock(ctx)
-			continue
-		}
-		turn, watched := h.admit(ctx, l, place)
-		switch {
-		case turn != nil:
-			_ = turn.state.check() // ends its context, if the hold ended just before it was nested
-			return turn.afterLateTx(ctx)
-		case isClosed(h.givenUp):
-		case left <= 0:
-			return nil, keyError(ErrLocked, l.key(), nil)
-		case watched:
-			h.giveUp()
+		case h.lease.Err() != nil || h.givenUp.Err() != nil:
+			h.awaitRetired(ctx)
 		default:
-			if h.awaitTurn(ctx, place, left); ctx.Err() != nil && !l.locker.isClosing() {
-				return nil, keyError(ErrLocked, l.key(), ctx.Err())
+			turn, err := h.admit(ctx, l, place, left > 0)
+			if turn != nil {
+				_ = turn.state.status() // ends its context, if the hold ended just before it was nested
+				return turn.afterLateTx(ctx)
+			} else if err != nil {
+				return nil, err
+			}
+			h.awaitTurn(ctx, place, left)
+			if err := l.interruptedInLine(ctx); err != nil {
+				return nil, err
 			}
 		}
 	}
 }
 
+// interruptedInLine returns an error if ctx has ended a wait for the line's hold.
+func (l *Lock) interruptedInLine(ctx context.Context) error {
+	if err := ctx.Err(); err != nil && !l.locker.isClosing() {
+		return keyError(ErrLocked, l.key(), err)
+	}
+	return nil
+}
+
 // ask takes the key for the line. It also returns nil if another caller has.
-func (n *line) ask(ctx context.Context, l *Lock, wait time.Duration, began time.Time) error {
+func (n *line) ask(ctx context.Context, l *Lock, place *list.Element, wait time.Duration, began time.Time) error {
+	a := n.joinAsking()
+	if a == nil {
+		return nil
+	}
+	defer a.callers.Done()
+	recallable, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(a.recalled, cancel)()
+	lease, _, err := l.ask(recallable, wait)
+	if err == nil {
+		n.keep(ctx, lease, time.Since(began))
+		return nil
+	}
+	// A caller that fails leaves in the same step. Otherwise, of two calls of TryLock on a free key,
+	// Redis could refuse the first in line, and the second be refused for standing behind it.
+	var recalled bool
+	n.change(func() {
+		if recalled = a.recalled.Err() != nil && !errors.Is(err, ErrDeadlock); !recalled {
+			n.callers.Remove(place)
+		}
+	})
+	if recalled { // err may tell of the recall, and not of ctx
+		return l.interruptedInLine(ctx)
+	}
+	return err
+}
+
+// joinAsking counts a caller that is about to ask Redis. It returns nil if there is no longer any need.
+func (n *line) joinAsking() *asking {
 	n.lines.mu.Lock()
+	defer n.lines.mu.Unlock()
 	if n.hold != nil {
-		n.lines.mu.Unlock()
 		return nil
 	} else if n.asking == nil {
 		n.asking = &asking{}
 		n.asking.recalled, n.asking.recall = context.WithCancel(context.Background())
 	}
-	a := n.asking
-	a.callers.Add(1)
-	n.lines.mu.Unlock()
-	defer a.callers.Done()
+	n.asking.callers.Add(1)
+	return n.asking
+}
 
-	recallable, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(a.recalled, cancel)()
-	lease, _, err := l.ask(recallable, wait, untilUnlock)
-	if err != nil {
-		if a.recalled.Err() != nil && ctx.Err() == nil && !errors.Is(err, ErrDeadlock) {
-			return nil
-		}
-		return err
-	}
-	h := &keptHold{line: n, lease: lease, linger: l.cfg.linger, idle: time.NewTimer(Forever), givenUp: make(chan struct{}), unlocked: make(chan struct{})}
-	s, values := lease.state, context.WithoutCancel(Detach(ctx)) // the hold outlives this caller
-	s.mu.Lock()
-	lease.caller = values
-	s.mu.Unlock()
-	lease.neverForget()
-	l.announce(lease, time.Since(began))
-	s.mu.Lock()
-	s.kept = h
-	s.mu.Unlock()
+// keep makes lease, which a caller with ctx was granted, the line's hold, and recalls the others.
+func (n *line) keep(ctx context.Context, lease *Lease, waited time.Duration) {
+	h := newKeptHold(ctx, n, lease, waited)
+	var recalled *asking
 	n.change(func() {
 		if n.hold != nil { // one of the two has been lost, and may not know yet
-			n.hold.giveUpLocked()
+			n.hold.giveUp()
 		}
-		if n.hold = h; n.asking != nil {
-			a, n.asking = n.asking, nil
-			a.recall()
+		if n.hold, recalled, n.asking = h, n.asking, nil; recalled != nil {
+			recalled.recall()
 		}
 	})
-	l.locker.driver.Work.Go(func() { h.keep(a) })
-	return nil
+	n.lock.locker.driver.Work.Go(func() {
+		if recalled != nil {
+			recalled.callers.Wait() // or their entries in the queue would look like a visitor's
+		}
+		h.run()
+	})
 }
 
 // change calls f under the mutex, and then moves the line on.
@@ -223,133 +227,9 @@ func (n *line) change(f func()) {
 	case first == nil:
 		h.idle.Reset(h.linger)
 	default:
-		wakeCaller(first)
-	}
-}
-
-func wakeCaller(place *list.Element) {
-	select {
-	case place.Value.(chan struct{}) <- struct{}{}:
-	default:
-	}
-}
-
-// admit begins the turn of the caller at place, if it has come.
-func (h *keptHold) admit(ctx context.Context, l *Lock, place *list.Element) (turn *Lease, watched bool) {
-	callerDone, s := ctx.Done(), h.lease.state
-	h.line.lines.mu.Lock()
-	defer h.line.lines.mu.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if h.turn != nil || place != h.line.callers.Front() || isClosed(h.givenUp) || h.lease.unlocked {
-		return nil, h.watched
-	}
-	h.turn, h.linger = h.lease.addNested(ctx, callerDone), l.cfg.linger
-	return h.turn, false
-}
-
-// awaitTurn returns when the caller at place should look again.
-func (h *keptHold) awaitTurn(ctx context.Context, place *list.Element, limit time.Duration) {
-	var suspect <-chan time.Time
-	if LeaseFrom(ctx) != nil {
-		suspect = time.After(deadlock.Delay / 2)
-	}
-	select {
-	case <-suspect: // It holds other keys, and the deadlock detector sees only waits in Redis.
-		h.giveUp()
-	case <-place.Value.(chan struct{}):
-	case <-h.givenUp:
-	case <-time.After(limit):
-	case <-ctx.Done():
-	}
-}
-
-// keep gives the hold up when it is time.
-func (h *keptHold) keep(recalled *asking) {
-	lock := h.lease.state.lock
-	defer h.leaseUnlocked(h.lease)                        // in case a hook has unlocked it first
-	defer func() { _ = h.lease.Unlock(h.lease.caller) }() // a failure goes to the hook
-	recalled.callers.Wait()                               // or their entries in the queue would look like a visitor's
-	defer lock.locker.observer.Subscribe(lock.keys[0], true, func(glimpse *format.Glimpse) {
-		if glimpse != nil && glimpse.Queued(0) {
-			h.giveUp()
-		}
-	})()
-	ticker := time.NewTicker(lock.cfg.TTL / 3)
-	defer ticker.Stop()
-	for suspect := (*Lease)(nil); !isClosed(h.givenUp); {
 		select {
-		case <-h.givenUp:
-		case <-h.lease.Context().Done():
-			h.giveUp()
-		case <-h.idle.C:
-			h.giveUpIf(func() bool { return h.turn == nil && h.line.callers.Len() == 0 })
-		case <-ticker.C: // A turn that was forgotten cannot be collected while the line points to it.
-			h.giveUpIf(func() bool {
-				h.lease.state.mu.Lock()
-				defer h.lease.state.mu.Unlock()
-				stuck := h.turn != nil && h.turn == suspect && h.turn.mayBeForgotten()
-				suspect = h.turn
-				return stuck
-			})
+		case first.Value.(chan struct{}) <- struct{}{}:
+		default:
 		}
-	}
-}
-
-// giveUp makes the present turn, if any, the last. It may be called again.
-func (h *keptHold) giveUp() { h.giveUpIf(func() bool { return true }) }
-
-func (h *keptHold) giveUpIf(due func() bool) {
-	h.line.lines.mu.Lock()
-	defer h.line.lines.mu.Unlock()
-	if due() {
-		h.giveUpLocked()
-	}
-}
-
-func (h *keptHold) giveUpLocked() {
-	if !isClosed(h.givenUp) {
-		close(h.givenUp)
-	}
-}
-
-// awaitUnlock keeps a caller's acquire from overtaking the release of a hold that was given up.
-func (h *keptHold) awaitUnlock(ctx context.Context) {
-	select {
-	case <-h.unlocked:
-	case <-ctx.Done():
-	}
-}
-
-// leaseUnlocked is told of the Unlock of each lease that shares the hold. h may be nil.
-func (h *keptHold) leaseUnlocked(l *Lease) {
-	if h == nil {
-		return
-	}
-	h.line.change(func() {
-		if l == h.turn {
-			h.turn, h.watched = nil, false
-		} else if l == h.lease && !isClosed(h.unlocked) {
-			if close(h.unlocked); h.line.hold == h {
-				h.line.hold = nil
-			}
-		}
-	})
-}
-
-// keptHold returns nil unless s lingers.
-func (s *leaseState) keptHold() *keptHold {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.kept
-}
-
-// watch is told when l's Wanted is called. h may be nil.
-func (h *keptHold) watch(l *Lease) {
-	if h != nil {
-		h.giveUpIf(func() bool {
-			h.watched = h.watched || l == h.turn
-			return h.watched && h.line.callers.Len() > 0
-		})
 	}
 }

@@ -142,6 +142,95 @@ func TestLingeringCallersKeepTheirOrderAcrossAVisitor(t *testing.T) {
 	})
 }
 
+func TestDistantVisitorGetsAKeyThatIsAlwaysInUse(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		l, near := e.LinkedLocker(linger)
+		other, far := e.LinkedLocker()
+		near.Delay(time.Millisecond)
+		far.Delay(10 * time.Millisecond)
+		ctx, cancel := context.WithCancel(e.Ctx)
+		var callers sync.WaitGroup
+		defer callers.Wait()
+		defer cancel()
+		for range 2 {
+			callers.Go(func() {
+				for ctx.Err() == nil {
+					_ = l.Do(ctx, "k", func(context.Context) error { time.Sleep(5 * time.Millisecond); return nil })
+				}
+			})
+		}
+		for i := range 4 {
+			time.Sleep(200 * time.Millisecond)
+			wait := 300 * time.Millisecond
+			if i == 0 {
+				wait = time.Second // it has yet to connect
+			}
+			require.NoError(e, other.Mutex("k").Do(e.Ctx, wait, testenv.Nothing))
+		}
+	})
+}
+
+func TestLingeringCallersErrorMatchesItsOwnContext(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l, links := e.LinkedLocker(linger)
+		links.Delay(15 * time.Millisecond)
+		other := e.Locker()
+		for limit := time.Duration(0); limit < 80*time.Millisecond; limit += 7 * time.Millisecond {
+			key := limit.String()
+			rival := e.Take(other.Mutex(key))
+			first := e.Enqueue(e.Ctx, key, l.Mutex(key))
+			ctx, cancel := context.WithTimeout(e.Ctx, time.Second+limit) // about when the first is granted
+			second := testenv.Start(ctx, l.Mutex(key), redislock.Forever)
+			time.Sleep(time.Second)
+			e.Unlock(rival)
+			err := e.Failure(second)
+			require.ErrorIs(e, err, context.DeadlineExceeded)
+			require.ErrorIs(e, err, redislock.ErrLocked)
+			e.Unlock(e.Granted(first))
+			cancel()
+		}
+	})
+}
+
+func TestOneOfSeveralLingeringTryLocksGetsAFreeKey(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l := e.Locker(linger)
+		for i := range 200 {
+			var granted atomic.Int32
+			var callers sync.WaitGroup
+			for range 4 {
+				callers.Go(func() {
+					if _, err := l.Mutex(fmt.Sprint(i)).TryLock(e.Ctx); err == nil {
+						granted.Add(1)
+					}
+				})
+			}
+			callers.Wait()
+			require.EqualValues(e, 1, granted.Load())
+		}
+	})
+}
+
+func TestTxOfAnUnlockedTurnCannotRunInTheNext(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l, links := e.LinkedLocker(linger)
+		links.Delay(10 * time.Millisecond)
+		for after := time.Millisecond; after < 120*time.Millisecond; after += 4 * time.Millisecond {
+			lease := e.Take(l.Mutex("k"))
+			var tx sync.WaitGroup
+			tx.Go(func() { _ = lease.Tx(e.Ctx, func(p redis.Pipeliner) error { return p.Incr(e.Ctx, "n").Err() }) })
+			time.Sleep(after)
+			e.Unlock(lease)
+
+			next := e.Take(l.Mutex("k"))
+			read := e.Redis.Get(e.Ctx, "n").Val()
+			tx.Wait()
+			require.Equal(e, read, e.Redis.Get(e.Ctx, "n").Val())
+			e.Unlock(next)
+		}
+	})
+}
+
 func TestLingeringHoldMakesWayForTheLockersOtherCallers(t *testing.T) {
 	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
 		l := e.Locker(linger)

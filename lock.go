@@ -161,27 +161,18 @@ func (l *Lock) TryLock(ctx context.Context) (*Lease, error) { return l.Lock(ctx,
 // The caller must Unlock or Abandon the lease. Cancelling ctx ends the lease's context but
 // does not release the lock, since the work may still be running.
 func (l *Lock) Lock(ctx context.Context, wait time.Duration) (*Lease, error) {
-	return l.lock(ctx, wait, untilUnlock)
-}
-
-func (l *Lock) lock(ctx context.Context, wait time.Duration, until scope) (*Lease, error) {
 	if err := l.check(ctx); err != nil {
 		return nil, err
 	}
 	return l.obtain(ctx, func() (*Lease, error) {
-		lease, _, err := l.acquireUntil(ctx, wait, until, l.plainMutex && l.cfg.mayLinger())
+		lease, _, err := l.acquire(ctx, wait)
 		return lease, err
 	})
 }
 
-// acquire takes the lock for Lead or Once, without the hook and without lingering. It also reports
-// whether Redis said that a key was busy.
+// acquire gets a lease from the context's hold, from one that lingers, or from Redis. It also
+// reports whether Redis said that a key was busy.
 func (l *Lock) acquire(ctx context.Context, wait time.Duration) (lease *Lease, refused bool, err error) {
-	return l.acquireUntil(ctx, wait, untilReturn, false)
-}
-
-// acquireUntil gets a lease from the context's hold, from one that lingers, or from Redis.
-func (l *Lock) acquireUntil(ctx context.Context, wait time.Duration, until scope, linger bool) (lease *Lease, refused bool, err error) {
 	wait = min(max(wait, 0), longest)
 	if LeaseFrom(ctx) != nil {
 		deadline := time.Now().Add(wait)
@@ -190,34 +181,34 @@ func (l *Lock) acquireUntil(ctx context.Context, wait time.Duration, until scope
 		}
 		wait = max(time.Until(deadline), 0)
 	}
-	if linger {
+	if l.plainMutex && l.cfg.mayLinger() {
 		if line, place := l.locker.lines.join(l); line != nil {
 			lease, err := line.takeTurn(ctx, l, place, wait)
 			return lease, false, err
 		}
 	}
 	l.locker.lines.makeWay(ctx, l.keys)
-	return l.ask(ctx, wait, until)
+	return l.ask(ctx, wait)
 }
 
 // ask takes a new hold in Redis.
-func (l *Lock) ask(ctx context.Context, wait time.Duration, until scope) (lease *Lease, refused bool, err error) {
+func (l *Lock) ask(ctx context.Context, wait time.Duration) (lease *Lease, refused bool, err error) {
 	token := l.newToken()
-	return l.begin(ctx, wait, until, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
+	return l.begin(ctx, wait, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
 		c.Acquire(core, call, &l.spec, l.keys, token, wait)
 	})
 }
 
 // begin returns the lease that start asks the protocol for.
-func (l *Lock) begin(ctx context.Context, wait time.Duration, until scope, start func(*protocol.Client, *protocol.Lease, *protocol.Call)) (lease *Lease, refused bool, err error) {
-	if err := l.checkOpen(ctx); err != nil {
+func (l *Lock) begin(ctx context.Context, wait time.Duration, start func(*protocol.Client, *protocol.Lease, *protocol.Call)) (lease *Lease, refused bool, err error) {
+	if err := l.stopped(ctx); err != nil {
 		return nil, false, err
 	}
-	s := newLeaseState(ctx, l, until)
+	s := newLeaseState(ctx, l)
 	if wait > deadlock.Delay && (len(l.keys) > 1 || LeaseFrom(ctx) != nil) {
 		defer l.reportWait(ctx, s)()
 	}
-	o := l.locker.driver.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { start(c, &s.core, call) })
+	o := l.locker.driver.Await(ctx, true, func(c *protocol.Client, call *protocol.Call) { start(c, s.core, call) })
 	if o.Err != nil {
 		return nil, o.Refused, l.locker.explain(o.Err, o.Interrupted)
 	}
@@ -228,8 +219,8 @@ func (l *Lock) begin(ctx context.Context, wait time.Duration, until scope, start
 	return &s.root, o.Refused, nil
 }
 
-// checkOpen returns nil unless the Locker is closing or ctx has ended.
-func (l *Lock) checkOpen(ctx context.Context) error {
+// stopped returns nil unless the Locker is closing or ctx has ended.
+func (l *Lock) stopped(ctx context.Context) error {
 	if err := ctx.Err(); l.locker.isClosing() {
 		return keyError(ErrClosed, l.key(), err)
 	} else if err != nil {
@@ -267,7 +258,7 @@ func (l *Lock) Do(ctx context.Context, wait time.Duration, fn func(context.Conte
 	if err := l.checkFunc(ctx, fn); err != nil {
 		return err
 	}
-	lease, err := l.lock(ctx, wait, untilReturn)
+	lease, err := l.Lock(ctx, wait)
 	if err != nil {
 		return err
 	}

@@ -104,7 +104,7 @@ func (l *Lease) admit(ctx context.Context, lock *Lock, key string, deadline time
 	for {
 		inner, turn, err := l.tryAdmit(ctx, lock, key, deadline)
 		if inner != nil {
-			_ = l.state.check() // ends its context, if Close came just before it was nested
+			_ = l.state.status() // ends its context, if Close came just before it was nested
 			l.state.remember()
 			return inner.afterLateTx(ctx)
 		}
@@ -132,7 +132,7 @@ func (l *Locker) endedByShutdown(ctx context.Context) bool {
 // tryAdmit is one look for admit. It returns a channel if there is something to wait for.
 func (l *Lease) tryAdmit(ctx context.Context, lock *Lock, key string, deadline time.Time) (*Lease, <-chan struct{}, error) {
 	s := l.state
-	status, done, ctxErr := s.check(), ctx.Done(), ctx.Err()
+	status, done, ctxErr := s.status(), ctx.Done(), ctx.Err()
 	if status == nil && lock.locker.endedByShutdown(ctx) {
 		ctxErr = nil
 	}

@@ -55,7 +55,7 @@ func (l *Lock) resume(ctx context.Context, token string) (*Lease, error) {
 	if l.kind == KindMutex && stored.Since != format.TokenTime(token) {
 		since = l.locker.driver.Now() - time.Since(time.UnixMilli(stored.Since))
 	}
-	lease, _, err := l.begin(ctx, 0, untilUnlock, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
+	lease, _, err := l.begin(ctx, 0, func(c *protocol.Client, core *protocol.Lease, call *protocol.Call) {
 		c.Resume(core, call, &l.spec, l.keys[0], token, since)
 	})
 	return lease, err

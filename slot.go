@@ -14,7 +14,7 @@ import (
 // Slot returns the lowest number from 0 that no other holder of the Semaphore has, which is
 // always under n. Use it to pick one of a pool of accounts or GPUs, or as a worker's ID.
 //
-// The first call asks Redis and needs the lease to be held; later calls return the same number.
+// The first call goes to Redis and needs the lease to be held; later calls return the same number.
 // The number stays taken for exactly as long as the hold does: through Resume, Revoke and
 // WithMinHold too. If a failover keeps the hold but forgets its number, the lease is lost.
 // A first call just after a failover takes 2 s, so that such a holder hears of it first.
@@ -22,7 +22,7 @@ import (
 // Slot is ErrInvalid for another kind of lock, and for a weight over 1. It reads every hold, so it
 // may also be ErrInvalid among over 2,048 holders, or over 1 MiB of their descriptions.
 func (l *Lease) Slot(ctx context.Context) (int, error) {
-	lock, core := l.state.lock, &l.state.core
+	lock, core := l.state.lock, l.state.core
 	switch {
 	case lock.kind != KindSemaphore:
 		return 0, invalidKeyf(l.Key(), "Slot needs a Semaphore, not a %s lock", l.state.kind())
@@ -32,12 +32,12 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	var slot *int
 	l.state.driver().Run(func(*protocol.Client) { slot = core.Slot() })
 	for slot == nil {
-		claimed, err := l.claimSlot(ctx, format.ClaimSlot(lock.keys[0], core.Token()))
+		taken, err := l.takeSlot(ctx)
 		if err != nil {
 			return 0, err
 		}
 		var pause time.Duration
-		l.state.driver().Run(func(*protocol.Client) { pause, slot = core.KeepSlot(claimed), core.Slot() })
+		l.state.driver().Run(func(*protocol.Client) { pause, slot = core.KeepSlot(taken), core.Slot() })
 		if slot == nil {
 			select {
 			case <-time.After(pause):
@@ -49,12 +49,14 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 	return *slot, nil
 }
 
-func (l *Lease) claimSlot(ctx context.Context, claim *format.Query[format.Claim]) (int, error) {
-	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.ClaimSlot(call, &claim.Query) })
+// takeSlot has Redis write a slot into the hold, unless it has one, and returns it.
+func (l *Lease) takeSlot(ctx context.Context) (int, error) {
+	script := format.TakeSlot(l.state.lock.keys[0], l.state.core.Token())
+	o, err := l.whileHeld(ctx, func(core *protocol.Lease, call *protocol.Call) { core.TakeSlot(call, &script.Query) })
 	if err != nil {
 		return 0, err
 	}
-	switch answer, ok := claim.Decide(o.Answers[0]); {
+	switch answer, ok := script.Decide(o.Answers[0]); {
 	case answer.Crowded:
 		return 0, invalidKeyf(l.Key(), "too many holders for Slot, which reads up to 2,048 of them and 1 MiB of their descriptions")
 	case !ok || !answer.Granted: // a renewal gives the verdict, and says why

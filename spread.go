@@ -3,14 +3,13 @@ package redislock
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/google/uuid"
 )
 
 const (
@@ -44,7 +43,7 @@ func (l *Locker) Spread(ctx context.Context, group string, keys []string, fn fun
 		return err
 	}
 	s.list = fmt.Sprintf("spread %016x ", hashOf(fmt.Sprintf("%q", keys)))
-	s.name = s.list + uuid.NewString()
+	s.name = s.list + rand.Text()
 
 	work, stop := context.WithCancelCause(ctx)
 	first := s.run(work)
@@ -72,7 +71,7 @@ type spread struct {
 	list string // begins the name of every member that has the same keys
 	name string // the metadata of its hold on the group; it outlasts a loss, so no key moves then
 
-	reported bool // watch has sent members; only it uses this
+	reported bool // reportMembers has sent members; only it uses this
 
 	members chan []string
 	ended   chan ending
@@ -123,7 +122,7 @@ func (s *spread) membership() *Lock {
 
 // run keeps this member working on its share, until the ending that ends Spread.
 func (s *spread) run(ctx context.Context) ending {
-	s.lead(ctx, s.membership(), s.watch)
+	s.lead(ctx, s.membership(), s.reportMembers)
 	var (
 		members []string
 		settled <-chan time.Time
@@ -158,9 +157,9 @@ func (s *spread) run(ctx context.Context) ending {
 	}
 }
 
-// watch reports the members for as long as this one holds the group. Through a loss or an outage
+// reportMembers runs for as long as this member holds the group. Through a loss or an outage
 // it keeps its share. If it has never been able to read the group, it takes itself to be alone.
-func (s *spread) watch(ctx context.Context, group string) error {
+func (s *spread) reportMembers(ctx context.Context, group string) error {
 	for status, err := range s.locker.Watch(ctx, group) {
 		var members []string
 		for _, holder := range status.Holders {

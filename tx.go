@@ -68,7 +68,9 @@ func (l *Lease) transact(ctx context.Context, batch *transport.Batch) (transport
 	} else if err != nil {
 		return transport.TxFailed, err
 	}
-	status, err := s.driver().Transact(ctx, &s.core, s.lock.cfg.Replicas, batch, l.checkTx)
+	s.lateTx.running.Add(1)
+	defer s.lateTx.running.Add(-1)
+	status, err := s.driver().Transact(ctx, s.core, s.lock.cfg.Replicas, batch, l.checkTx)
 	if status == transport.TxInDoubt {
 		s.txMayBeLate(ctx)
 	}

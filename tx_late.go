@@ -16,6 +16,15 @@ import (
 type lateTx struct {
 	left    atomic.Uint32
 	aborted atomic.Uint32 // what left was before a write that has succeeded
+	running atomic.Int32  // calls of Tx that may have sent their commands, and have not returned
+}
+
+// leaveRunning is called when a lease is unlocked and its hold goes on. Another goroutine may still be
+// in that lease's Tx, and there is no release to keep its EXEC out of the next lease's turn.
+func (t *lateTx) leaveRunning() {
+	if t.running.Load() > 0 {
+		t.left.Add(1)
+	}
 }
 
 func (s *leaseState) txMayBeLate(ctx context.Context) {
@@ -29,7 +38,7 @@ func (s *leaseState) abortLateTx(ctx context.Context) error {
 	if left == s.lateTx.aborted.Load() {
 		return nil
 	}
-	if err := s.driver().Touch(ctx, &s.core); err != nil {
+	if err := s.driver().Touch(ctx, s.core); err != nil {
 		return fmt.Errorf("an earlier transaction may still be on its way: %w", err)
 	}
 	s.lateTx.aborted.Store(left) // overwriting a higher count only costs another write

@@ -17,8 +17,7 @@ import (
 // its channels are closed or the lease has ended, or until Close or Shutdown.
 func (l *Lease) Wanted(priority int) <-chan struct{} {
 	s := l.state
-	s.remember()
-	s.keptHold().watch(l)
+	s.keptHold().noteWanted(l)
 	priority = min(max(priority, 0), maxPriority+1)
 	s.mu.Lock()
 	defer s.mu.Unlock()

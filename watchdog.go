@@ -59,7 +59,7 @@ func (l *Lease) Lost() <-chan struct{} {
 	s := l.state
 	l.neverForget() // the program may keep only the channel
 	s.driver().Run(func(*protocol.Client) { s.core.ReportExpiryAfterClose() })
-	_ = s.check() // records a loss that the watchdog has yet to see
+	_ = s.status() // records a loss that the watchdog has yet to see
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l.lost == nil {

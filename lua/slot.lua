@@ -13,7 +13,7 @@
 local MAX_FIELDS, MAX_BYTES = 2048 + 2, 1280 * 1024
 
 -- This reads every hold, so it does less for each than scanHash would, and in larger pages.
-local function claimLowest()
+local function lowestFree()
   if redis.call('HLEN', lock) > MAX_FIELDS then
     return nil
   end
@@ -52,7 +52,7 @@ if not (found and expiry) then
 end
 local slot = slotOf(rest)
 if not slot then
-  slot = claimLowest()
+  slot = lowestFree()
   if not slot then
     return { 'crowded' }
   end

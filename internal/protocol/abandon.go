@@ -52,15 +52,15 @@ func (r *lastRenewal) voted(answered *round, _ *Request, _ *Reply) {
 	}
 }
 
-// A Forgettable is a Lease.Data that can tell when nobody is left to release the lease. It is
-// asked before each renewal, and must not call the Client.
+// A Forgettable is a Lease.Data that can tell when nobody is left to release the lease. Forgotten is
+// called before each renewal, and must not call the Client.
 type Forgettable interface{ Forgotten() bool }
 
 // ErrForgotten is the cause of such a lease's loss.
 var ErrForgotten = errors.New("forgotten without Unlock: its context has ended, and the program can no longer reach it")
 
-// checkForgotten reports whether h's lease is forgotten, and if so loses it.
-func (h *hold) checkForgotten() (forgotten bool) {
+// loseIfForgotten reports whether h's lease is forgotten, and if so loses it.
+func (h *hold) loseIfForgotten() (forgotten bool) {
 	l := h.lease
 	if f, ok := l.Data.(Forgettable); !ok || l.state != leaseHeld || !f.Forgotten() {
 		return false

@@ -119,7 +119,7 @@ func (a *acquirer) step() {
 	c.timers.stop(&a.timer)
 	switch a.state {
 	case acquirerFailing:
-		a.state = acquirerFinished
+		a.state, a.lease.Data = acquirerFinished, nil
 		c.finish(a.call, a.err)
 	case acquirerRenewing:
 		a.beginOnceRenewed()

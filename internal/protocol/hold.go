@@ -6,7 +6,7 @@ import "time"
 type hold struct {
 	timer      timer
 	client     *Client
-	lease      *Lease // nil once it is being released, so that the lease can be collected
+	lease      *Lease // nil once it is being released
 	spec       *Spec
 	key, token string
 	nodes      []nodeState
@@ -51,7 +51,11 @@ const (
 )
 
 func (l *Lease) newHold(key, token string) *hold {
-	h := &hold{client: l.client, lease: l, spec: l.spec, key: key, token: token, since: l.client.now, spreadAt: Never}
+	h := &l.firstHold
+	if len(l.holds) > 0 {
+		h = new(hold)
+	}
+	*h = hold{client: l.client, lease: l, spec: l.spec, key: key, token: token, since: l.client.now, spreadAt: Never}
 	h.timer.owner, h.nodes = h, h.oneNode[:]
 	if n := len(l.client.nodes); n > 1 {
 		h.nodes = make([]nodeState, n)

@@ -8,7 +8,7 @@ import (
 
 // A Lease is a hold on each of a lock's keys, all or none. Acquire or Resume starts it.
 type Lease struct {
-	Data any // the driver's own
+	Data any // the driver's own; nil once it is released, since its holds may outlast that
 
 	client            *Client
 	spec              *Spec
@@ -18,6 +18,7 @@ type Lease struct {
 	turn              int32   // the hold that is checked next
 	holds             []*hold // in the order of their keys
 	oneHold           [1]*hold
+	firstHold         hold      // spares an allocation
 	began             Time      // when it was granted; before that, when it was asked for
 	ended             Time      // when it was lost or released, or 0
 	loss              *Error    // why it was lost
@@ -94,7 +95,7 @@ func (l *Lease) ReportExpiryAfterClose() {
 //     query.voted). Release can find that too, and reports it as its result. ErrRevoked is a
 //     case of it, for which one node is enough (Client.Reply).
 //   - ErrForced: this Client removed it (loseForced).
-//   - ErrForgotten: nobody is left to release it (checkForgotten).
+//   - ErrForgotten: nobody is left to release it (loseIfForgotten).
 
 // checkExpiry reports whether h has run out, and if so loses its lease.
 func (h *hold) checkExpiry() (expired bool) {

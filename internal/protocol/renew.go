@@ -39,7 +39,7 @@ func (h *hold) scheduleRenewal() {
 
 // tend expires, renews or spreads a held hold.
 func (h *hold) tend() {
-	if h.checkExpiry() || h.client.now >= h.renewAt && h.renewing() && h.checkForgotten() {
+	if h.checkExpiry() || h.client.now >= h.renewAt && h.renewing() && h.loseIfForgotten() {
 		return
 	}
 	if h.client.now >= h.spreadAt && h.client.state != closed {

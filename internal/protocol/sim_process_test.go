@@ -152,7 +152,8 @@ func (p *process) Finished(call *protocol.Call) {
 }
 
 func (p *process) Ended(l *protocol.Lease, err *protocol.Error) {
-	p.notices = append(p.notices, func() { l.Data.(*job).ended(err) })
+	j := l.Data.(*job)
+	p.notices = append(p.notices, func() { j.ended(err) })
 }
 
 func (p *process) RenewalFailed(l *protocol.Lease, err *protocol.Error) {

@@ -2,9 +2,9 @@ package protocol
 
 import "time"
 
-// ClaimSlot runs a script that writes a slot into the lease's one hold. Replicas acknowledge it as
+// TakeSlot runs a script that writes a slot into the lease's one hold. Replicas acknowledge it as
 // they do a renewal. The answer counts only if Check then says that the lease is held.
-func (l *Lease) ClaimSlot(call *Call, script *Query) {
+func (l *Lease) TakeSlot(call *Call, script *Query) {
 	g := l.newCall(call)
 	if g == nil {
 		return
@@ -15,16 +15,16 @@ func (l *Lease) ClaimSlot(call *Call, script *Query) {
 	g.start(h, cmd)
 }
 
-// KeepSlot records the slot that was claimed, unless the lease has one. From now on a renewal fails
-// if the hold lacks that slot: a replica that takes over may have the hold, and not the later claim.
+// KeepSlot records the slot that was taken, unless the lease has one. From now on a renewal fails
+// if the hold lacks that slot: a replica that takes over may have the hold, and not its slot.
 //
-// Such a server would give the slot out again, so a claim waits out its pause as a grant does.
-// During the pause KeepSlot records nothing, and returns how long to wait before claiming again.
+// Such a server would give the slot out again, so a slot waits out its pause as a grant does.
+// During the pause KeepSlot records nothing, and returns how long to wait before taking one again.
 func (l *Lease) KeepSlot(slot int) (pause time.Duration) {
 	h := l.holds[0]
 	if s := h.nodes[0].server; s != nil {
-		claim := nodeState{server: s, granted: true}
-		if pause = max(0, claim.pauseEnd()-l.client.now); pause > 0 || s.replaced {
+		grant := nodeState{server: s, granted: true}
+		if pause = max(0, grant.pauseEnd()-l.client.now); pause > 0 || s.replaced {
 			return pause
 		}
 	}

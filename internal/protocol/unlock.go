@@ -54,7 +54,7 @@ func (l *Lease) Release(call *Call, result Result) (reported *Error) {
 			h.noteLength()
 		}
 	}
-	l.state, l.ended = leaseReleased, cmp.Or(l.ended, c.now)
+	l.state, l.ended, l.Data = leaseReleased, cmp.Or(l.ended, c.now), nil
 	l.endCalls()
 
 	u := &call.unlocker

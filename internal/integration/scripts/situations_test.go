@@ -70,7 +70,7 @@ func (w *walk) finish() {
 		plainQuery("scankeys.lua", nil, "0", lockKey, "1000"),
 		plainQuery("holding.lua", []string{lockKey}, holder.token()),
 		queryRequest(format.RepairFence(lockKey)),
-		queryRequest(format.ClaimSlot(lockKey, holder.token())),
+		queryRequest(format.TakeSlot(lockKey, holder.token())),
 		queryRequest(format.UploadResult(lockKey, holder.token(), []byte("large"))),
 		queryRequest(format.ReadSuccess(lockKey, 100)),
 		queryRequest(format.ForgetSuccess(lockKey, cmp.Or(w.stored[successKey].fields()["token"], "none"))),
