@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
@@ -99,5 +100,18 @@ func TestLeadWaitsForFnBeforeItCampaignsAgain(t *testing.T) {
 			return ctx.Err()
 		}))
 		require.Equal(e, 2, terms)
+	})
+}
+
+func TestLeadOutlastsAnOutageThoughAMinorityIsMisconfigured(t *testing.T) {
+	t.Parallel()
+	testenv.FakeServers(t, 3, func(e *testenv.Env, all []*miniredis.Miniredis) {
+		all[0].RequireAuth("another password")
+		l, ls := e.LinkedLocker()
+		ls[1].Cut()
+		err := l.Mutex("k").Do(e.Ctx, 0, testenv.Nothing)
+		require.ErrorContains(e, err, "NOAUTH")
+		time.AfterFunc(5*time.Minute, ls.Heal)
+		require.NoError(e, l.Mutex("k").Lead(e.Ctx, testenv.Nothing))
 	})
 }

@@ -238,3 +238,38 @@ func TestKeptKeyKeepsTheTimeAtWhichItWasTaken(t *testing.T) {
 		}
 	})
 }
+
+func TestWorkThatFinishesDespiteRevokeCounts(t *testing.T) {
+	for name, noticed := range map[string]bool{"noticed": true, "unnoticed": false} {
+		t.Run(name, func(t *testing.T) {
+			testenv.On(t, testenv.Everybody, func(e *testenv.Env) {
+				l := e.Locker()
+				if noticed {
+					l = e.Locker(redislock.WithRenewEvery(100 * time.Millisecond))
+				}
+				work := func(ctx context.Context) error {
+					if revoke(e, redislock.LeaseFrom(ctx).Key()); noticed {
+						<-ctx.Done()
+					}
+					return nil
+				}
+				_, onceErr := l.Once(e.Ctx, "job", time.Hour, work)
+				for _, err := range []error{onceErr, l.Reentrant("kept", redislock.WithMinHold(time.Hour)).Do(e.Ctx, 0, work)} {
+					if noticed {
+						e.Only(err, redislock.ErrLost)
+					} else {
+						require.NoError(e, err)
+					}
+				}
+				ran, err := l.Once(e.Ctx, "job", time.Hour, testenv.Nothing)
+				require.NoError(e, err)
+				require.False(e, ran)
+				for _, key := range []string{"job", "kept"} {
+					holder := e.Status(l, key).Holders[0]
+					require.True(e, holder.Kept)
+					e.Only(l.Revoke(e.Ctx, key, holder.ID), redislock.ErrNotHeld)
+				}
+			})
+		})
+	}
+}

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
@@ -120,5 +122,27 @@ func TestOnceWithAResultNeedsAMutexAndGoodArguments(t *testing.T) {
 		e.Only(outcomeOf(l.Mutex("k").Once(e.Ctx, 0, 0, returning(nil))).err, redislock.ErrInvalid)
 		e.Only(outcomeOf(l.Mutex("k").Once(e.Ctx, 0, time.Hour, nil)).err, redislock.ErrInvalid)
 		require.Zero(e, links[0].Sent())
+	})
+}
+
+func TestOnceKeepsItsResultAfterATxThatWasTriedAgain(t *testing.T) {
+	testenv.On(t, testenv.Single, func(e *testenv.Env) {
+		var tries atomic.Int32
+		l := lockerWithCommitHook(e, func(_ []redis.Cmder, send func() error) error {
+			if tries.Add(1) == 1 {
+				e.Redis.PExpire(e.Ctx, txLock, time.Minute) // as a renewal would
+			}
+			return send()
+		})
+		for _, runs := range []bool{true, false} {
+			result, ran, err := l.Mutex(txLock).Once(e.Ctx, 0, time.Hour, func(ctx context.Context) ([]byte, error) {
+				return []byte("receipt"), increment(ctx, redislock.LeaseFrom(ctx))
+			})
+			require.NoError(e, err)
+			require.Equal(e, runs, ran)
+			require.Equal(e, "receipt", string(result))
+		}
+		require.EqualValues(e, 2, tries.Load())
+		requireCount(e, 1)
 	})
 }

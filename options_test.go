@@ -125,3 +125,22 @@ func TestLockOptionsOverrideDefaults(t *testing.T) {
 		e.Unlock(longer, renewed)
 	})
 }
+
+func TestBadWaitingOptionsAreInvalidBeforeAnythingIsSent(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		l, links := e.LinkedLocker()
+		bad := [][]redislock.Option{
+			{redislock.WithPriority(-1)}, {redislock.WithPriority(10)}, {redislock.WithDeadlockTimeout(-1)},
+			{redislock.WithPriority(1), redislock.WithPolling(time.Second)},
+		}
+		if len(e.Nodes) > 1 {
+			bad = append(bad, []redislock.Option{redislock.WithPriority(1)})
+		}
+		for i, opts := range bad {
+			e.Only(l.Do(e.Ctx, fmt.Sprint(i), testenv.Nothing, opts...), redislock.ErrInvalid)
+		}
+		e.Only(l.Revoke(e.Ctx, "k", " "), redislock.ErrInvalid)
+		require.Zero(e, links[0].Sent())
+		require.NoError(e, l.Do(e.Ctx, "k", testenv.Nothing, redislock.WithPriority(0), redislock.WithPolling(time.Second)))
+	})
+}

@@ -470,28 +470,6 @@ func TestTxGetsPastARivalThatKeepsRecountingPermits(t *testing.T) {
 	})
 }
 
-func TestOnceKeepsItsResultAfterATxThatWasTriedAgain(t *testing.T) {
-	testenv.On(t, testenv.Single, func(e *testenv.Env) {
-		var tries atomic.Int32
-		l := lockerWithCommitHook(e, func(_ []redis.Cmder, send func() error) error {
-			if tries.Add(1) == 1 {
-				e.Redis.PExpire(e.Ctx, txLock, time.Minute) // as a renewal would
-			}
-			return send()
-		})
-		for _, runs := range []bool{true, false} {
-			result, ran, err := l.Mutex(txLock).Once(e.Ctx, 0, time.Hour, func(ctx context.Context) ([]byte, error) {
-				return []byte("receipt"), increment(ctx, redislock.LeaseFrom(ctx))
-			})
-			require.NoError(e, err)
-			require.Equal(e, runs, ran)
-			require.Equal(e, "receipt", string(result))
-		}
-		require.EqualValues(e, 2, tries.Load())
-		requireCount(e, 1)
-	})
-}
-
 func TestTxThatHasSentNothingEndsWithItsLease(t *testing.T) {
 	testenv.On(t, txMiniredis, func(e *testenv.Env) {
 		for want, end := range map[error]func(*redislock.Locker, *redislock.Lease){

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -134,4 +135,54 @@ func TestTLSAndPasswordPassThrough(t *testing.T) {
 	e.Within(0, func() {
 		require.ErrorContains(t, trusting(x509.NewCertPool()).Locker().Do(e.Ctx, "k", testenv.Nothing), "certificate")
 	})
+}
+
+func TestLeadRidesOutAPasswordRotation(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t, "user leader on >secret ~* &* +@all")
+	e := testenv.EnvOn(t, s)
+	client := func(password string) *redis.Client {
+		return testredis.NewClient(t, &redis.Options{Addr: s.Addr, Username: "leader", Password: password})
+	}
+	e.Only(e.LockerOn(client("wrong")).Mutex("k").Lead(e.Ctx, testenv.Nothing), redislock.ErrUnavailable)
+
+	events, terms, ended := testenv.NewRecorder(), make(chan struct{}, 100), make(chan error, 2)
+	for range 2 { // a leader and a follower
+		lock := e.LockerOn(client("secret"), events.Option()).Mutex("k", redislock.WithTTL(testenv.ShortTTL))
+		go func() {
+			ended <- lock.Lead(e.Ctx, func(ctx context.Context) error {
+				terms <- struct{}{}
+				<-ctx.Done()
+				return nil
+			})
+		}()
+	}
+	testenv.Receive(e, terms)
+	awaitQueue(e, e.Locker(), "k", 1)
+	require.NoError(e, e.Redis.Do(e.Ctx, "acl", "setuser", "leader", "resetpass", ">other").Err())
+	require.NoError(e, e.Redis.ClientKillByFilter(e.Ctx, "user", "leader").Err())
+	events.Next(e, redislock.EventLost)
+	events.Next(e, redislock.EventRefused)
+	events.Next(e, redislock.EventRefused)
+	require.NoError(e, e.Redis.Do(e.Ctx, "acl", "setuser", "leader", ">secret").Err())
+	select {
+	case <-terms:
+	case err := <-ended:
+		t.Fatalf("Lead returned %v", err)
+	}
+	require.Empty(e, ended)
+}
+
+func TestDowngradeThatTheACLRefusesLeavesTheMutexHeld(t *testing.T) {
+	t.Parallel()
+	s := testredis.Start(t, "user shop on >secret ~shop:* &redislock:* +@all -rename")
+	e := testenv.EnvWith(t, func(t testing.TB) *redis.Client {
+		return testredis.NewClient(t, &redis.Options{Addr: s.Addr, Username: "shop", Password: "secret"})
+	})
+	lease := e.Take(e.Locker().Mutex("shop:k"))
+	e.Within(0, func() { e.Only(lease.Downgrade(e.Ctx), redislock.ErrUnavailable) })
+	require.NoError(e, lease.Extend(e.Ctx, time.Minute))
+	e.Refused(e.Locker().Shared("shop:k"))
+	e.Unlock(lease)
+	require.Positive(e, s.Client(t).PTTL(e.Ctx, "shop:k{shop:k}redislock:draft").Val(), "what the refused script left must expire")
 }

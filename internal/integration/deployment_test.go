@@ -106,41 +106,6 @@ func TestHandOverReachesASubscriptionOnAnotherClusterNode(t *testing.T) {
 	}
 }
 
-func TestLocksWorkWhileTheirSlotMigrates(t *testing.T) {
-	t.Parallel()
-	for _, target := range []string{"old primary", "new primary"} {
-		t.Run(target, func(t *testing.T) {
-			t.Parallel()
-			c := testredis.StartCluster(t, false)
-			to := 1
-			if target == "new primary" {
-				to = c.AddPrimary(t)
-			}
-			e := testenv.EnvWith(t, c.Client)
-			tag := "{" + c.KeyOn(t, 0, "tag") + "}"
-			l := e.Locker(redislock.WithTTL(testenv.ShortTTL))
-			held, early, late := e.Take(l.Reentrant(tag+"held")), e.Take(l.Mutex(tag+"early")), e.Take(l.Mutex(tag+"late"))
-			waiter := e.Enqueue(e.Ctx, late.Key(), e.Locker().Mutex(late.Key()))
-
-			move, finish := c.Migrate(t, tag, 0, to)
-			for _, lease := range []*redislock.Lease{early, late} { // before the keys have moved, and after
-				time.Sleep(testenv.ShortTTL * 5 / 4)
-				e.Refused(e.Locker().Mutex(held.Key()))
-				require.False(t, e.Status(l, held.Key()).Free())
-				require.NoError(t, l.Mutex(tag+"new").Do(e.Ctx, 0, testenv.Nothing))
-				e.Unlock(lease)
-				move()
-			}
-			require.Zero(t, e.Copies(early.Key()))
-			next := e.Granted(waiter)
-			finish()
-			e.Fence(next)
-			require.NoError(t, held.Extend(e.Ctx, time.Minute))
-			e.Unlock(held, next)
-		})
-	}
-}
-
 func TestFrozenClusterPrimaryDoesNotHoldUpTheOthers(t *testing.T) {
 	t.Parallel()
 	c := testredis.StartCluster(t, false)

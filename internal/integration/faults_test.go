@@ -362,3 +362,50 @@ func TestScriptThatFailsHalfwayIsCleanedUp(t *testing.T) {
 		e.Empty()
 	})
 }
+
+func TestCancellingACallToAHealthyServerIsNoOutage(t *testing.T) {
+	testenv.EveryKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
+		l, ls := e.WarmLocker()
+		lease := e.Take(kind(l, "held"))
+		ls.Delay(5 * time.Millisecond)
+		for name, call := range map[string]func(context.Context) error{
+			"TryLock":     func(ctx context.Context) error { return kind(l, "k").Do(ctx, 0, testenv.Nothing) },
+			"Lock":        func(ctx context.Context) error { return kind(l, "k").Do(ctx, time.Minute, testenv.Nothing) },
+			"Lead":        func(ctx context.Context) error { return kind(l, "k").Lead(ctx, testenv.Nothing) },
+			"Extend":      func(ctx context.Context) error { return lease.Extend(ctx, time.Minute) },
+			"Fence":       func(ctx context.Context) error { _, err := lease.Fence(ctx); return err },
+			"Inspect":     func(ctx context.Context) error { _, err := l.Inspect(ctx, "k"); return err },
+			"ForceUnlock": func(ctx context.Context) error { return l.ForceUnlock(ctx, "k") },
+			"Resume":      func(ctx context.Context) error { _, err := l.Resume(ctx, "held", lease.Token()); return err },
+		} {
+			ctx, cancel := context.WithCancel(e.Ctx)
+			time.AfterFunc(7*time.Millisecond, cancel)
+			for _, when := range []string{"in flight", "beforehand"} {
+				err := call(ctx)
+				require.ErrorIs(e, err, context.Canceled, "%s, cancelled %s", name, when)
+				require.NotErrorIs(e, err, redislock.ErrUnavailable, "%s, cancelled %s", name, when)
+				require.NotErrorIs(e, err, redislock.ErrLocked, "%s, cancelled %s", name, when)
+			}
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestTidyingUpOutlastsTheContextBy40MillisecondsAtMost(t *testing.T) {
+	testenv.EveryKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
+		l, ls := e.WarmLocker()
+		ls.Delay(60 * time.Millisecond)
+		for _, wait := range []time.Duration{0, 200 * time.Millisecond} {
+			for limit := 10 * time.Millisecond; limit < 700*time.Millisecond; limit += 47 * time.Millisecond {
+				key := fmt.Sprint(wait, limit)
+				for _, node := range e.Nodes[len(e.Nodes)/3:] { // a Redlock has a partial grant to undo
+					node.Set(e.Ctx, key, "theirs", time.Hour)
+				}
+				ctx, cancel := context.WithTimeout(e.Ctx, limit)
+				e.Within(limit+40*time.Millisecond, func() { require.Error(e, kind(l, key).Do(ctx, wait, testenv.Nothing)) })
+				cancel()
+				time.Sleep(time.Second)
+			}
+		}
+	})
+}

@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/redislock/redislock"
 	"github.com/redislock/redislock/internal/testkit/testenv"
-	"github.com/redislock/redislock/internal/testkit/testredis"
 )
 
 func TestInspectSaysWhoHoldsIt(t *testing.T) {
@@ -110,68 +108,6 @@ func TestRedlockInspectReportsTheMajority(t *testing.T) {
 	})
 }
 
-func TestForceUnlockServesTheNextWaiterAndTheHolderLearns(t *testing.T) {
-	testenv.On(t, testenv.Everybody, func(e *testenv.Env) {
-		l := e.Locker(redislock.WithRenewEvery(time.Second))
-		require.NoError(e, l.ForceUnlock(e.Ctx, "k"))
-		readers := []*redislock.Lease{e.TakeAll(l.Shared("k")), e.Take(l.Shared("k"))}
-		waiter := e.Enqueue(e.Ctx, "k", e.Locker().Mutex("k"))
-		require.NoError(e, e.Locker().ForceUnlock(e.Ctx, "k"))
-		e.Within(10*time.Millisecond, func() { e.Granted(waiter) })
-		for _, reader := range readers {
-			e.Within(time.Second, func() { e.Lost(reader) })
-			e.Only(reader.Unlock(e.Ctx), redislock.ErrLost)
-		}
-		e.Unlock(waiter.Lease)
-		e.Empty()
-	})
-}
-
-func TestResentForceUnlockSparesTheNextHolder(t *testing.T) {
-	testenv.On(t, testenv.Single, func(e *testenv.Env) {
-		operator, ls := e.WarmLocker()
-		stuck := e.Take(e.Locker().Mutex("k"))
-		waiter := e.Enqueue(e.Ctx, "k", e.Locker().Mutex("k"))
-		ls.LoseReply(stuck.Token())
-		require.NoError(e, operator.ForceUnlock(e.Ctx, "k"))
-		require.Zero(e, ls[0].Armed())
-		e.Unlock(e.Granted(waiter))
-	})
-}
-
-func TestResumeNeedsOnlyKeyAndToken(t *testing.T) {
-	testenv.EachKind(t, testenv.Everybody, func(e *testenv.Env, kind testenv.Maker) {
-		first, second := e.Locker(redislock.WithTTL(testenv.ShortTTL), redislock.WithOwner("ann")), e.Locker(redislock.WithTTL(testenv.ShortTTL))
-		token := e.TakeAll(kind(first, "export:3", redislock.WithMetadata("q4"))).Token()
-		require.NoError(e, first.Close())
-		_, err := second.Resume(e.Ctx, "export:3", "00000000"+token[8:])
-		e.Only(err, redislock.ErrNotHeld)
-
-		lease, err := second.Resume(e.Ctx, "export:3", token+"\n")
-		require.NoError(e, err)
-		require.Equal(e, token, lease.Token())
-		time.Sleep(testenv.ShortTTL * 5 / 4)
-		require.Equal(e, "q4", e.Status(second, "export:3").Holders[0].Metadata)
-		e.Unlock(lease)
-		_, err = second.Resume(e.Ctx, "export:3", token)
-		e.Only(err, redislock.ErrNotHeld)
-		e.Empty()
-	})
-}
-
-func TestResumedRedlockHoldIsRepairedAsItWas(t *testing.T) {
-	testenv.On(t, []string{"miniredis-redlock"}, func(e *testenv.Env) {
-		lease := e.TakeAll(e.Locker().Reentrant("k", redislock.WithOwner("ann"), redislock.WithMetadata("q4"), redislock.WithoutWatchdog()))
-		e.Nodes[0].Del(e.Ctx, "k")
-		_, err := e.Locker().Resume(e.Ctx, "k", lease.Token())
-		require.NoError(e, err)
-		time.Sleep(11 * time.Second)
-		repaired := e.Status(e.LockerOn(e.Nodes[0]), "k")
-		require.Equal(e, redislock.KindReentrant, repaired.Kind)
-		require.Equal(e, []string{"ann", "q4"}, []string{repaired.Holders[0].Owner, repaired.Holders[0].Metadata})
-	})
-}
-
 func TestMutexIsHeldSinceItsGrantHoweverLongItWaited(t *testing.T) {
 	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
 		l := e.Locker()
@@ -217,40 +153,4 @@ func TestInspectListsTheFirstWaitersInOrderAndCountsTheRest(t *testing.T) {
 			{Host: host, PID: os.Getpid(), Kind: redislock.KindReentrant},
 		}, waiters[:3])
 	})
-}
-
-func TestForceUnlockHolderRemovesThatHoldAndNoOther(t *testing.T) {
-	testenv.On(t, testenv.Everybody, func(e *testenv.Env) {
-		l := e.Locker()
-		stuck := e.TakeAll(l.Shared("k", redislock.WithMetadata("stuck")))
-		id := e.Status(l, "k").Holders[0].ID
-		fine := e.Take(l.Shared("k"))
-		_, err := l.Resume(e.Ctx, "k", id)
-		e.Only(err, redislock.ErrNotHeld)
-		require.NoError(e, l.ForceUnlockHolder(e.Ctx, "k", " "+strings.ToUpper(id)+"\n"))
-		e.Lost(stuck)
-		e.Only(l.ForceUnlockHolder(e.Ctx, "k", id), redislock.ErrNotHeld)
-		e.Unlock(fine)
-
-		for _, node := range e.Nodes {
-			node.Set(e.Ctx, "python", "a#token", 0)
-			node.HSet(e.Ctx, "java", "uuid:1", 1)
-		}
-		require.Empty(e, e.Status(l, "java").Holders[0].ID)
-		e.Only(l.ForceUnlockHolder(e.Ctx, "java", id), redislock.ErrNotHeld)
-		require.NoError(e, l.ForceUnlockHolder(e.Ctx, "python", e.Status(l, "python").Holders[0].ID))
-		e.Eventually("the removal", func() bool { return e.Copies("python") == 0 })
-	})
-}
-
-func TestForceUnlockDoesNotTakeAReplicasWord(t *testing.T) {
-	t.Parallel()
-	primary := testredis.Start(t)
-	e, replica := testenv.EnvOn(t, primary), testenv.EnvOn(t, testredis.StartReplica(t, primary, primary.Addr))
-	e.Take(e.Locker().Mutex("k", redislock.WithMetadata("nightly")))
-	e.Eventually("the replica to have it", func() bool { return replica.Copies("k") == 1 })
-
-	l := replica.Locker()
-	require.Equal(t, "nightly", e.Status(l, "k").Holders[0].Metadata)
-	e.Only(l.ForceUnlock(e.Ctx, "free"), redislock.ErrUnavailable)
 }

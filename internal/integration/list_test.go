@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -172,4 +173,45 @@ func TestListNamesADeniedScanAndEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(e.Ctx, 50*time.Millisecond)
 	defer cancel()
 	e.Within(0, func() { require.ErrorIs(t, listError(ctx, e.Locker()), context.DeadlineExceeded) })
+}
+
+func TestListDoesNotInspectEveryKey(t *testing.T) {
+	testenv.On(t, []string{"redis"}, func(e *testenv.Env) {
+		_, err := e.Redis.Pipelined(e.Ctx, func(pipe redis.Pipeliner) error {
+			for _, key := range keysNamed("data", 4000) {
+				pipe.Set(e.Ctx, key, strings.Repeat("x", 100), time.Hour)
+				pipe.HSet(e.Ctx, key+":hash", "field", "value")
+			}
+			return nil
+		})
+		require.NoError(e, err)
+		l, locks := e.Locker(), keysNamed("lock", 30)
+		for i, key := range locks {
+			e.Take([]*redislock.Lock{l.Mutex(key), l.Shared(key)}[i%2])
+		}
+		before := callsServed(e, "evalsha", "eval")
+		require.ElementsMatch(e, locks, listKeys(e, l, ""))
+		require.Less(e, callsServed(e, "evalsha", "eval")-before, 100)
+	})
+}
+
+func TestListYieldsTheShardsThatAreUpAndThenAnError(t *testing.T) {
+	t.Parallel()
+	c := testredis.StartClusterWith(t, testredis.ClusterOptions{Config: []string{"cluster-require-full-coverage no"}})
+	e := testenv.EnvWith(t, c.Client)
+	l, keys := e.Locker(redislock.WithTTL(time.Hour)), []string{c.KeyOn(t, 0, "k"), c.KeyOn(t, 2, "k")}
+	e.Take(l.Multi(keys))
+	c.Primaries[1].Kill()
+	for range 4 { // the shards come in no order
+		var listed []string
+		var last error
+		for status, err := range l.List(e.Ctx, "") {
+			require.NoError(e, last)
+			if last = err; err == nil {
+				listed = append(listed, status.Key)
+			}
+		}
+		require.ElementsMatch(e, keys, listed)
+		e.Only(last, redislock.ErrUnavailable)
+	}
 }

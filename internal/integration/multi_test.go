@@ -131,3 +131,86 @@ func TestMultiKeepsWaitingThoughAKeyIsLostAgainAndAgainBeforeItsFirstRenewal(t *
 		e.Granted(waiter)
 	})
 }
+
+func TestDeadlockOfALargeMultiIsReportedInTime(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		y := e.Locker()
+		held, keys := e.Take(y.Mutex("z")), append(keysNamed("k", 900), "z")
+		e.Within(4*time.Second, func() {
+			multi := e.Enqueue(e.Ctx, "z", e.Locker(redislock.WithDeadlockTimeout(0)).Multi(keys))
+			testenv.Start(held.Context(), y.Mutex("k0"), redislock.Forever)
+			require.ErrorIs(e, e.Failure(multi), redislock.ErrDeadlock)
+		})
+	})
+}
+
+func TestWaitingMultiRidesOutAnyNumberOfShortOutages(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		last := e.TakeAll(e.Locker().Mutex("b"))
+		l, ls := e.LinkedLocker(redislock.WithTTL(testenv.ShortTTL))
+		waiter := e.Enqueue(e.Ctx, "b", l.Multi([]string{"a", "b"}))
+		for _, fail := range []func(){ls.Cut, ls.Stall, ls.Cut, ls.Stall, ls.Cut} {
+			fail()
+			time.Sleep(2 * testenv.ShortTTL) // long enough to lose the first key
+			ls.Heal()
+			time.Sleep(5 * time.Second)
+			e.Pending(waiter)
+		}
+		e.Unlock(last)
+		lease := e.Granted(waiter)
+		e.Refused(e.Locker().Mutex("a"))
+		e.Unlock(lease)
+	})
+}
+
+func TestWaitingMultiGivesUpAfter30SecondsOfOneOutage(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		for _, ttl := range []time.Duration{testenv.ShortTTL, 20 * time.Second, 30 * time.Second} {
+			keys := []string{fmt.Sprint(ttl, "a"), fmt.Sprint(ttl, "b")}
+			e.TakeAll(e.Locker().Mutex(keys[1]))
+			l, ls := e.LinkedLocker(redislock.WithTTL(ttl))
+			waiter := e.Enqueue(e.Ctx, keys[1], l.Multi(keys))
+			ls.Cut()
+			began := time.Now()
+			e.Only(e.Failure(waiter), redislock.ErrUnavailable)
+			require.InDelta(e, 31, time.Since(began).Seconds(), 1.5, "with a TTL of %v", ttl)
+		}
+	})
+}
+
+func TestMultiTakesFreeKeysInAFewRoundTrips(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		const roundTrip = 10 * time.Millisecond
+		l, ls := e.WarmLocker()
+		e.Unlock(e.TakeAll(l.Mutex("connect")))
+		ls.Delay(roundTrip / 2)
+		var keys []string
+		for i := range 300 {
+			keys = append(keys, fmt.Sprint(i))
+		}
+		e.Within(8*roundTrip, func() { e.Take(l.Multi(keys)) })
+		e.Refused(e.Locker().Mutex("299"))
+	})
+}
+
+func TestMultisThatEachWinSomeKeysDoNotDeadlock(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		// Each finds a different key busy at first, so it could sit on those that the others need.
+		keys, holder := []string{"a", "b", "c", "d"}, e.Locker()
+		var wg sync.WaitGroup
+		for i, key := range keys {
+			lease := e.TakeAll(holder.Mutex(key))
+			l, ls := e.LinkedLocker()
+			ls.Delay(time.Duration(1+i) * time.Millisecond)
+			wg.Go(func() {
+				time.Sleep(time.Duration(len(keys)-i) * 50 * time.Millisecond)
+				assert.NoError(e, lease.Unlock(e.Ctx))
+				for range 3 {
+					assert.NoError(e, l.Multi(keys).Do(e.Ctx, 20*time.Second, testenv.Nothing))
+				}
+			})
+		}
+		wg.Wait()
+		e.Empty()
+	})
+}

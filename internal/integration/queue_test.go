@@ -3,10 +3,13 @@ package integration_test
 import (
 	"context"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
@@ -269,5 +272,45 @@ func TestWaiterThatWasCutOffGetsItsPlaceBack(t *testing.T) {
 		e.Unlock(lease)
 		e.Granted(first)
 		e.Pending(second)
+	})
+}
+
+func TestPollersGetTheirTurnsBesideAQueueAndLeaveItWithTheOthers(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		var queued, polled atomic.Int32
+		var queuers, pollers sync.WaitGroup
+		polling, stop := context.WithCancel(e.Ctx)
+		defer stop()
+		turn := func(count *atomic.Int32) func(context.Context) error {
+			return func(context.Context) error {
+				count.Add(1)
+				time.Sleep(5 * time.Millisecond)
+				return nil
+			}
+		}
+		for range 4 {
+			queuer, poller := e.Locker(), e.Locker(redislock.WithPolling(20*time.Millisecond))
+			queuers.Go(func() {
+				for range 20 {
+					assert.NoError(e, queuer.Do(e.Ctx, "k", turn(&queued)))
+				}
+			})
+			pollers.Go(func() {
+				for polling.Err() == nil {
+					_ = poller.Do(polling, "k", turn(&polled))
+				}
+			})
+		}
+		queuers.Wait()
+		require.GreaterOrEqual(e, polled.Load(), queued.Load()/5)
+
+		time.Sleep(100 * time.Millisecond)
+		for range 20 {
+			time.Sleep(7 * time.Millisecond)
+			require.Zero(e, e.Copies("k{k}redislock:queue"), "a queue of pollers would starve other libraries")
+		}
+		stop()
+		pollers.Wait()
+		e.Empty()
 	})
 }

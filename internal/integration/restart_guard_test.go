@@ -87,3 +87,29 @@ func TestRestartGuardRefusesHoldsThatWouldOutlastIt(t *testing.T) {
 		require.NoError(e, lease.Extend(e.Ctx, testenv.ShortTTL))
 	})
 }
+
+func TestYoungServerGrantsNothingByAnyPath(t *testing.T) {
+	t.Parallel()
+	const guard = 4 * time.Second
+	s := testredis.Start(t)
+	e := testenv.EnvOn(t, s)
+	// These stand for holds that came back from an old snapshot.
+	e.Take(e.Locker().Mutex("expires", redislock.WithTTL(500*time.Millisecond), redislock.WithoutWatchdog()))
+	released, stale := e.Take(e.Locker().Mutex("released")), e.Take(e.Locker().Shared("resumed"))
+	require.NoError(e, e.Redis.Save(e.Ctx).Err())
+	restarted := time.Now()
+	require.NoError(e, s.Restart())
+
+	l := e.Locker(redislock.WithRestartGuard(guard), redislock.WithTTL(guard))
+	waiters := []*testenv.Attempt{testenv.Start(e.Ctx, l.Mutex("expires"), time.Minute), e.Enqueue(e.Ctx, "released", l.Shared("released"))}
+	e.Unlock(released)
+	if _, err := l.Resume(e.Ctx, "resumed", stale.Token()); time.Since(restarted) < guard {
+		e.Only(err, redislock.ErrUnavailable)
+	}
+	select {
+	case <-waiters[0].Done:
+	case <-waiters[1].Done:
+	}
+	require.Greater(e, time.Since(restarted), guard)
+	e.Unlock(e.Granted(waiters[0]), e.Granted(waiters[1]))
+}

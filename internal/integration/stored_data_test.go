@@ -54,17 +54,6 @@ func TestRoundDurationsReachRedisAsDigits(t *testing.T) {
 	})
 }
 
-func TestOnlyThisLibrarysRecordCountsAsADoneJob(t *testing.T) {
-	testenv.On(t, testenv.Single, func(e *testenv.Env) {
-		for _, value := range []string{"import#done", "6ba7b810-9dad-11d1-80b4-00c04fd430c8#done"} {
-			require.NoError(e, e.Redis.Set(e.Ctx, value, value, 300*time.Millisecond).Err())
-			ran, err := e.Locker().Once(e.Ctx, value, time.Hour, testenv.Nothing)
-			require.NoError(e, err)
-			require.True(e, ran)
-		}
-	})
-}
-
 func TestDamagedFenceCounterIsAQuickErrorUntilForceUnlock(t *testing.T) {
 	testenv.On(t, testenv.Single, func(e *testenv.Env) {
 		l := e.Locker()

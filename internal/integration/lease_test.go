@@ -3,16 +3,94 @@ package integration_test
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock"
 	"github.com/redislock/redislock/internal/testkit/testenv"
 )
+
+func TestCallOnALeaseEndsWhenTheLeaseDoes(t *testing.T) {
+	for name, end := range map[string]func(*testenv.Env, *redislock.Locker, *redislock.Lease) error{
+		"close": func(_ *testenv.Env, l *redislock.Locker, _ *redislock.Lease) error {
+			go func() { _ = l.Close() }()
+			return redislock.ErrClosed
+		},
+		"unlock": func(e *testenv.Env, _ *redislock.Locker, lease *redislock.Lease) error {
+			go func() { _ = lease.Unlock(e.Ctx) }()
+			return redislock.ErrNotHeld
+		},
+		"loss": func(_ *testenv.Env, _ *redislock.Locker, lease *redislock.Lease) error {
+			<-lease.Context().Done()
+			return redislock.ErrLost
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.FakeServer(t, func(e *testenv.Env, _ *miniredis.Miniredis) {
+				l, ls := e.LinkedLocker()
+				lease := e.Take(l.Mutex("k", redislock.WithTTL(3*time.Second)))
+				ls.Stall()
+				defer ls.Cut()
+				failed := make(chan error, 2)
+				go func() { failed <- lease.Extend(e.Ctx, time.Minute) }()
+				go func() {
+					_, err := lease.Fence(e.Ctx)
+					failed <- err
+				}()
+				time.Sleep(time.Second)
+				want := end(e, l, lease)
+				e.Within(0, func() {
+					e.Only(testenv.Receive(e, failed), want)
+					e.Only(testenv.Receive(e, failed), want)
+				})
+			})
+		})
+	}
+}
+
+func TestUntilIsNotInTheFutureAfterALoss(t *testing.T) {
+	testenv.EveryKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
+		l := e.Locker()
+		for finder, lose := range map[string]func(lease *redislock.Lease, key string){
+			"watchdog":    func(_ *redislock.Lease, key string) { e.Remove(key) },
+			"Extend":      func(lease *redislock.Lease, key string) { e.Remove(key); _ = lease.Extend(e.Ctx, time.Hour) },
+			"Fence":       func(lease *redislock.Lease, key string) { e.Remove(key); _, _ = lease.Fence(e.Ctx) },
+			"ForceUnlock": func(_ *redislock.Lease, key string) { require.NoError(e, l.ForceUnlock(e.Ctx, key)) },
+		} {
+			lease := e.Take(kind(l, finder))
+			e.Settle()
+			lose(lease, finder)
+			e.Lost(lease)
+			require.LessOrEqual(e, time.Until(lease.Until()), time.Duration(0), finder)
+		}
+	})
+}
+
+func TestContextHasEndedByTheTimeErrReportsIt(t *testing.T) {
+	testenv.On(t, []string{"redis"}, func(e *testenv.Env) {
+		l := e.Locker()
+		leases := takeMany(e, 2000, func(i int) *redislock.Lock { return l.Mutex(fmt.Sprint(i)) })
+		for _, lease := range leases {
+			require.NoError(e, lease.Context().Err())
+		}
+		var closing sync.WaitGroup
+		defer closing.Wait()
+		closing.Go(func() { _ = l.Close() }) // which takes a while to reach them all
+		for _, lease := range slices.Backward(leases) {
+			for lease.Err() == nil {
+				runtime.Gosched()
+			}
+			require.Error(e, lease.Context().Err())
+		}
+	})
+}
 
 func TestWorkThatEndedInTimeIsNotLostThoughItsReleaseIsLate(t *testing.T) {
 	testenv.EveryKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
@@ -140,100 +218,4 @@ func TestContextThatBlocksAffectsNoOtherLease(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestBareMajoritySpreadsOnceTheOtherNodeIsFree(t *testing.T) {
-	testenv.EveryKind(t, []string{"miniredis-redlock"}, func(e *testenv.Env, kind testenv.Maker) {
-		for _, obstacle := range []string{"held", "down"} {
-			for _, lasts := range []time.Duration{5 * time.Millisecond, 3 * time.Second} {
-				key := fmt.Sprint(obstacle, lasts)
-				l, ls := e.LinkedLocker()
-				for node := range 2 {
-					if obstacle == "down" {
-						ls[node].Cut()
-					} else {
-						e.Nodes[node].Set(e.Ctx, key, "theirs", lasts)
-					}
-				}
-				lease := e.Take(kind(l, key))
-				time.Sleep(lasts)
-				ls.Heal()
-				// go-redis itself takes up to a second to dial a server again.
-				time.Sleep(map[string]time.Duration{"held": time.Second, "down": 2 * time.Second}[obstacle])
-				require.Equal(e, 5, e.Copies(key), key)
-				ls[3:].Cut()
-				time.Sleep(45 * time.Second)
-				e.Unlock(lease)
-			}
-		}
-	})
-}
-
-func TestSplitVoteOnAFreeKeyHasAWinner(t *testing.T) {
-	t.Parallel()
-	for name, kind := range map[string]testenv.Maker{"mutex": (*redislock.Locker).Mutex, "reentrant": (*redislock.Locker).Reentrant} {
-		t.Run(name, func(t *testing.T) {
-			testenv.Fake(3)(t, func(e *testenv.Env) {
-				var hosts []*redislock.Locker
-				for near := range 3 {
-					l, ls := e.WarmLocker()
-					e.Unlock(e.TakeAll(kind(l, "connect")))
-					ls.Delay(2 * time.Millisecond)
-					ls[near].Delay(100 * time.Microsecond)
-					hosts = append(hosts, l)
-				}
-				for tick := range 10 {
-					time.Sleep(time.Minute)
-					var tries []*testenv.Attempt
-					for _, l := range hosts {
-						tries = append(tries, testenv.Start(e.Ctx, kind(l, fmt.Sprint(tick)), 0))
-					}
-					var winners []*redislock.Lease
-					for _, a := range tries {
-						if err := e.Failure(a); err != nil {
-							e.Only(err, redislock.ErrLocked)
-						} else {
-							winners = append(winners, a.Lease)
-						}
-					}
-					require.Len(e, winners, 1)
-					e.Unlock(winners...)
-				}
-			})
-		})
-	}
-}
-
-func TestWaitingMultiRidesOutAnyNumberOfShortOutages(t *testing.T) {
-	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
-		last := e.TakeAll(e.Locker().Mutex("b"))
-		l, ls := e.LinkedLocker(redislock.WithTTL(testenv.ShortTTL))
-		waiter := e.Enqueue(e.Ctx, "b", l.Multi([]string{"a", "b"}))
-		for _, fail := range []func(){ls.Cut, ls.Stall, ls.Cut, ls.Stall, ls.Cut} {
-			fail()
-			time.Sleep(2 * testenv.ShortTTL) // long enough to lose the first key
-			ls.Heal()
-			time.Sleep(5 * time.Second)
-			e.Pending(waiter)
-		}
-		e.Unlock(last)
-		lease := e.Granted(waiter)
-		e.Refused(e.Locker().Mutex("a"))
-		e.Unlock(lease)
-	})
-}
-
-func TestWaitingMultiGivesUpAfter30SecondsOfOneOutage(t *testing.T) {
-	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
-		for _, ttl := range []time.Duration{testenv.ShortTTL, 20 * time.Second, 30 * time.Second} {
-			keys := []string{fmt.Sprint(ttl, "a"), fmt.Sprint(ttl, "b")}
-			e.TakeAll(e.Locker().Mutex(keys[1]))
-			l, ls := e.LinkedLocker(redislock.WithTTL(ttl))
-			waiter := e.Enqueue(e.Ctx, keys[1], l.Multi(keys))
-			ls.Cut()
-			began := time.Now()
-			e.Only(e.Failure(waiter), redislock.ErrUnavailable)
-			require.InDelta(e, 31, time.Since(began).Seconds(), 1.5, "with a TTL of %v", ttl)
-		}
-	})
 }
