@@ -91,6 +91,22 @@ func TestLateTxNeverTakesEffectUnderALaterNestedLease(t *testing.T) {
 	})
 }
 
+func TestLateTxNeverTakesEffectInTheNextTurnOfALingeringHold(t *testing.T) {
+	testenv.On(t, txMiniredis, func(e *testenv.Env) {
+		l, _ := lockerWithALateExec(e, slowLocks{})
+		lock := l.Mutex(txLock, redislock.WithLinger(time.Hour))
+		first := e.Take(lock)
+		giveUpOnIncrement(e, first)
+		e.Unlock(first)
+
+		next := e.Take(lock)
+		require.Equal(e, first.Token(), next.Token())
+		seen := e.Redis.Get(e.Ctx, txCounter).Val()
+		time.Sleep(2 * lateBy)
+		require.Equal(e, seen, e.Redis.Get(e.Ctx, txCounter).Val())
+	})
+}
+
 func TestNothingFollowsALateTxUntilItCanBeAborted(t *testing.T) {
 	testenv.On(t, txMiniredis, func(e *testenv.Env) {
 		l, links := lockerWithALateExec(e, slowLocks{})

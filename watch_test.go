@@ -105,3 +105,20 @@ func TestWatchersShareTheirRequestsAndNewOnesSeeThePresent(t *testing.T) {
 		require.Equal(e, sent, ls[0].Requests())
 	})
 }
+
+// Watch shares its poll with Wanted and WithLinger, which need the key's queue while it does not.
+func TestWatchHidesNoWaiterFromTheHolder(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		ctx, cancel := context.WithCancel(e.Ctx)
+		defer cancel()
+		l, other := e.Locker(), e.Locker()
+		testenv.Receive(e, watch(ctx, l, "k"))
+
+		e.Unlock(e.Take(l.Mutex("k", redislock.WithLinger(time.Hour))))
+		e.Unlock(e.Granted(testenv.Start(e.Ctx, other.Mutex("k"), time.Second)))
+
+		wanted := e.Take(l.Mutex("k")).Wanted(0)
+		testenv.Start(ctx, other.Mutex("k"), redislock.Forever)
+		e.Within(250*time.Millisecond, func() { testenv.Receive(e, wanted) })
+	})
+}
