@@ -187,7 +187,7 @@ func TestTxGetsPastTheLeasesOwnRenewals(t *testing.T) {
 	testenv.On(t, txMiniredis, func(e *testenv.Env) {
 		done := 0
 		for _, ttl := range []time.Duration{30 * time.Second, 300 * time.Millisecond} {
-			l, links := e.LinkedLocker()
+			l, links := e.LinkedLocker(redislock.WithoutChecks()) // a check could find the loss below in place of a renewal
 			for _, lock := range exclusiveLocks(l, redislock.WithTTL(ttl), redislock.WithRenewEvery(5*time.Millisecond)) {
 				lease := e.Take(lock)
 				time.Sleep(50 * time.Millisecond)
