@@ -202,10 +202,14 @@ func overlapAfter(fault func(*testredis.Server) error) func(library, []string, i
 				err = fmt.Errorf("the lock on %s ended before the fault", r.key)
 			} else if r.neverWoken {
 				f[errored]++
+				continue
 			} else if r.told.After(r.granted) {
 				f[overlaps]++
 			}
 			overlap, delay = append(overlap, max(0, r.told.Sub(r.granted))), append(delay, r.granted.Sub(began))
+		}
+		if len(overlap) == 0 {
+			return nil, errors.Join(append(failures, err, errors.New("no rival got its key"))...)
 		}
 		f[longestOverlap], f[medianOverlap] = slices.Max(overlap).Seconds()*1e3, quantile(overlap, 0.5).Seconds()*1e3
 		f[rivalDelay] = quantile(delay, 0.5).Seconds() * 1e3
