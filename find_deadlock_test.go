@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -22,12 +23,14 @@ func TestFindDeadlockShowsTheCycleToAnOnlooker(t *testing.T) {
 		}
 		a, b, behind := e.Take(l.Mutex("a")), e.Take(l.Mutex("b")), e.Take(l.Mutex("behind"))
 		waits := []<-chan error{inside(e, a, l.Mutex("b")), inside(e, behind, l.Mutex("a"))}
+		time.Sleep(2 * time.Second) // only a long wait shows, and polling until then is costly
 		e.Eventually("the wait to show", func() bool { return e.Status(onlooker, "behind").Holders[0].WaitsFor == "a" })
 		require.Nil(e, find("behind"), "a chain is no cycle")
 		require.Nil(e, find("free"))
 
 		ctx, giveUp := context.WithCancel(b.Context())
 		last := testenv.Start(ctx, l.Mutex("a"), redislock.Forever)
+		time.Sleep(2 * time.Second)
 		e.Eventually("a cycle", func() bool { return find("a") != nil })
 		host, _ := os.Hostname()
 		want := []redislock.DeadlockStep{{Key: "a", Host: host, PID: os.Getpid(), WaitsFor: "b"}, {Key: "b", Host: host, PID: os.Getpid(), WaitsFor: "a"}}

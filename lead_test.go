@@ -111,7 +111,7 @@ func TestLeadOutlastsAnOutageThoughAMinorityIsMisconfigured(t *testing.T) {
 		ls[1].Cut()
 		err := l.Mutex("k").Do(e.Ctx, 0, testenv.Nothing)
 		require.ErrorContains(e, err, "NOAUTH")
-		time.AfterFunc(5*time.Minute, ls.Heal)
+		time.AfterFunc(70*time.Second, ls.Heal) // over twice the outage that ends a wait
 		require.NoError(e, l.Mutex("k").Lead(e.Ctx, testenv.Nothing))
 	})
 }

@@ -144,13 +144,13 @@ func TestExtendLengthensAndNothingShortens(t *testing.T) {
 	testenv.EachKind(t, testenv.Fakes, func(e *testenv.Env, kind testenv.Maker) {
 		l, ls := e.LinkedLocker()
 		lease := e.Take(kind(l, "k"))
-		require.NoError(e, lease.Extend(e.Ctx, time.Hour))
+		require.NoError(e, lease.Extend(e.Ctx, 3*time.Minute))
 		until := lease.Until()
-		require.Greater(e, time.Until(until), 59*time.Minute)
+		require.Greater(e, time.Until(until), 177*time.Second)
 		require.NoError(e, lease.Extend(e.Ctx, time.Second))
 		time.Sleep(time.Minute) // the watchdog renews for 30 s meanwhile
 		ls.Cut()
-		time.Sleep(50 * time.Minute)
+		time.Sleep(100 * time.Second)
 		require.Equal(e, until, lease.Until())
 		e.Refused(kind(e.Locker(), "k"))
 	})

@@ -18,6 +18,7 @@ import (
 
 // Together the callers' requests take about a second to cross the link.
 func TestShortReadTimeoutKeepsHalfTheRateOfANarrowLink(t *testing.T) {
+	t.Parallel()
 	const callers, bytesPerSecond, lasts = 1000, 250_000, 5 * time.Second
 	locksWith := func(readTimeout, freeze time.Duration) (locks int64) {
 		testenv.FakeServer(t, func(e *testenv.Env, m *miniredis.Miniredis) {

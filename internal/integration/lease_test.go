@@ -130,7 +130,7 @@ func TestLeaseWonFromTheQueueSurvivesAnOutageLikeAnyOther(t *testing.T) {
 					time.Sleep(outage)
 					e.Refused(e.Locker().Mutex(key))
 					ls.Heal()
-					time.Sleep(30 * time.Second)
+					time.Sleep(31*time.Second - outage) // past the TTL, so only a renewal after the outage keeps it
 					e.Unlock(lease)
 				}
 			}

@@ -159,7 +159,7 @@ func TestWaiterIsQuietAndSubscribedOnlyWhileItWaits(t *testing.T) {
 		for _, waiter := range waiters {
 			e.Only(e.Failure(waiter), redislock.ErrLocked)
 		}
-		perSecond := map[int]int{1: 5, 5: 7}[len(ls)] // a Redlock's waiters add jitter
+		perSecond := map[int]int{1: 5, 3: 7}[len(ls)] // a Redlock's waiters add jitter
 		require.LessOrEqual(e, ls[0].Requests(), 2*5*perSecond)
 		e.Unlock(leases...)
 		time.Sleep(2 * time.Second)

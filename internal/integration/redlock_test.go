@@ -31,7 +31,7 @@ func TestBareMajoritySpreadsOnceTheOtherNodeIsFree(t *testing.T) {
 				time.Sleep(map[string]time.Duration{"held": time.Second, "down": 2 * time.Second}[obstacle])
 				require.Equal(e, 5, e.Copies(key), key)
 				ls[3:].Cut()
-				time.Sleep(45 * time.Second)
+				time.Sleep(31 * time.Second) // past the TTL
 				e.Unlock(lease)
 			}
 		}

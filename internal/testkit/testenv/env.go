@@ -6,7 +6,9 @@ import (
 	"context"
 	"flag"
 	"runtime"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,6 +34,7 @@ func Main(m *testing.M) {
 	// With only a thread for each of two cores, every hop of a round trip waits its turn behind
 	// the tests that do compute, for long enough to lose a lease. The kernel runs a thread that wakes at once.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 12))
+	debug.SetGCPercent(400) // miniredis builds a Lua interpreter for each script that it runs
 	goleak.VerifyTestMain(withAgedServers{m})
 }
 
@@ -155,17 +158,18 @@ func dialAll(dials []func() (*redis.Client, *link.Link)) func() ([]redis.Univers
 // Backends has each kind of deployment by name.
 var Backends = map[string]Backend{
 	"miniredis": Fake(1), "redis": Servers(1), "cluster": Cluster,
-	"miniredis-redlock": Fake(5), "redlock": Servers(5),
+	"miniredis-redlock-3": Fake(3), "miniredis-redlock": Fake(5), "redlock": Servers(5),
 }
 
-// Sets of backends.
+// Sets of backends. Each miniredis costs much CPU, so the sets for tests that also run on a
+// single server have a Redlock of three. Tests of Redlock itself use Redlocks, and get five nodes.
 var (
-	Fakes     = []string{"miniredis", "miniredis-redlock"}
+	Fakes     = []string{"miniredis", "miniredis-redlock-3"}
 	Single    = []string{"miniredis", "redis"}
 	Redlocks  = []string{"miniredis-redlock", "redlock"}
-	Linked    = slices.Concat(Single, Redlocks)
+	Linked    = []string{"miniredis", "redis", "miniredis-redlock-3", "redlock"}
 	Queued    = append([]string{"cluster"}, Single...)
-	Everybody = slices.Concat(Queued, Redlocks)
+	Everybody = append([]string{"cluster"}, Linked...)
 )
 
 // On runs a test on each of the named backends, in parallel.
@@ -231,7 +235,7 @@ func EveryKind(t *testing.T, names []string, test func(*Env, Maker)) {
 			return l.Semaphore(key, 1, opts...)
 		},
 	} {
-		possible := slices.DeleteFunc(slices.Clone(names), func(b string) bool { return name == "semaphore" && slices.Contains(Redlocks, b) })
+		possible := slices.DeleteFunc(slices.Clone(names), func(b string) bool { return name == "semaphore" && strings.Contains(b, "redlock") })
 		t.Run(name, func(t *testing.T) { On(t, possible, func(e *Env) { test(e, kind) }) })
 	}
 }
