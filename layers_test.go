@@ -14,7 +14,7 @@ import (
 // mayImport has each package of the library, and what it may import besides the standard
 // library. docs/internals.md draws these layers.
 var mayImport = map[string][]string{
-	".":                  {"deadlock", "observer", "driver", "format", "protocol", "waitgraph", "transport", "work", "uuid"},
+	".":                  {"deadlock", "observer", "driver", "format", "protocol", "waitgraph", "transport", "work"},
 	"internal/deadlock":  {"driver", "format", "protocol", "waitgraph"},
 	"internal/observer":  {"driver", "format", "transport"},
 	"internal/driver":    {"format", "protocol", "transport", "work", "uuid"},

@@ -19,8 +19,9 @@ func TestPrimaryThatTakesOverAgainCausesAPause(t *testing.T) {
 	e := testenv.EnvWith(t, primary.Client)
 	l := e.Locker()
 	e.Unlock(e.Take(l.Mutex("k")))
-	for range 2 { // the second time, the Locker knows of an earlier promotion
-		standIn := testredis.Start(t) // with a replication ID of its own, as after a promotion
+	standIn := testredis.Start(t)
+	for range 2 { // the second time, the Locker knows of an earlier promotion from the same primary
+		require.NoError(t, standIn.Client(t).Incr(e.Ctx, "writes").Err())
 		require.NoError(t, e.Redis.Do(e.Ctx, "replicaof", standIn.Host, standIn.Port).Err())
 		e.Eventually("the data to be replaced", func() bool { return strings.Contains(e.Redis.Info(e.Ctx, "replication").Val(), "link_status:up") })
 		time.Sleep(300 * time.Millisecond) // longer than a Locker relies on what a server has said of itself

@@ -34,8 +34,10 @@ local id = type(a) == 'string' and string.match(a, 'run_id:(%w+)')
 if not id then return '' end
 b = type(b) == 'string' and b or ''
 if string.find(b, 'role:slave', 1, true) then return redis.error_reply('READONLY the server is a replica') end
+local formerPrimary = string.match(b, 'master_replid2:0*([1-9a-f]%x*)')
+local promotion = formerPrimary and formerPrimary .. ':' .. (string.match(b, 'second_repl_offset:(%d+)') or '')
 return table.concat({ id, string.match(a, 'uptime_in_seconds:(%d+)') or 0, string.match(a, '_mode:(%a+)') or '',
-  string.match(b, 'master_replid2:0*(%x*)') or '', string.match(b, 'connected_slaves:(%d+)') or 0 }, ' ')`)
+  promotion or '', string.match(b, 'connected_slaves:(%d+)') or 0 }, ' ')`)
 
 // anonymous stands for every server that will not say who it is.
 var anonymous = &protocol.Server{}
