@@ -6,7 +6,7 @@ go 1.26.0
 replace github.com/redislock/redislock => ../
 
 require (
-	github.com/redislock/redislock v0.0.0-20261227132337-eadff06b9c95
+	github.com/redislock/redislock v0.0.0-20261230002433-d68d79a9e1e5
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
