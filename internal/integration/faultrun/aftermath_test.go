@@ -67,7 +67,10 @@ var libraryFrame = regexp.MustCompile(`(?m)^.*/redislock(/internal/[a-z]+)?\..*$
 // requireNoLeftovers looks while the Lockers are still open, so Close cannot hide any.
 func (r *round) requireNoLeftovers(survivors []*client) {
 	for _, s := range r.deployment.servers {
-		rdb := s.Client(r.t)
+		rdb := s.Client(r.t).Conn()
+		if r.deployment.cluster { // or a replica would not say how long a key has left
+			require.NoError(r.t, rdb.ReadOnly(r.t.Context()).Err())
+		}
 		require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 			stored, err := rdb.Keys(r.t.Context(), "*").Result()
 			require.NoError(t, err)
