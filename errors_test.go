@@ -57,7 +57,7 @@ func TestErrorsAboutAKeyAreKeyErrors(t *testing.T) {
 		require.EqualError(e, l.Do(e.Ctx, "k", nil), `redislock: invalid argument: "k": fn is nil`)
 		_, _, notAMutex := l.Shared("k").Once(e.Ctx, 0, 0, nil)
 		for _, err := range []error{
-			l.Do(e.Ctx, "k", nil), try(nil, l.Mutex("k")), try(e.Ctx, l.Semaphore("k", 0)), //nolint:staticcheck // nil is the bad argument
+			l.Do(e.Ctx, "k", nil), try(nil, l.Mutex("k")), try(e.Ctx, l.Semaphore("k", 0)),
 			try(e.Ctx, l.Mutex("k", redislock.WithTTL(0))), notAMutex, l.ForceUnlockHolder(e.Ctx, "k", ""),
 			held.Extend(e.Ctx, 0), held.Downgrade(e.Ctx), held.Tx(e.Ctx, nil),
 		} {

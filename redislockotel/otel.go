@@ -2,8 +2,8 @@
 // and spans.
 //
 //	hook, err := redislockotel.NewHook()
-//	lock, err := redislock.New(rdb, redislock.WithHook(hook))
-//	gauges, err := redislockotel.Observe(lock)
+//	locker, err := redislock.New(rdb, redislock.WithHook(hook))
+//	gauges, err := redislockotel.Observe(locker)
 package redislockotel
 
 import (

@@ -175,7 +175,7 @@ func TestLeadRidesOutAPasswordRotation(t *testing.T) {
 
 func TestDowngradeThatTheACLRefusesLeavesTheMutexHeld(t *testing.T) {
 	t.Parallel()
-	s := testredis.Start(t, "user shop on >secret ~shop:* &redislock:* +@all -rename")
+	s := testredis.Start(t, "user shop on >secret ~shop:* resetchannels &redislock:* +@all -rename")
 	e := testenv.EnvWith(t, func(t testing.TB) *redis.Client {
 		return testredis.NewClient(t, &redis.Options{Addr: s.Addr, Username: "shop", Password: "secret"})
 	})

@@ -72,7 +72,7 @@ func TestListWorksWhileTheApplicationFillsTheMainPool(t *testing.T) {
 	testenv.FakeServer(t, func(e *testenv.Env, m *miniredis.Miniredis) {
 		client, _ := fakeredis.Connect(e, m, func(o *redis.Options) { o.PoolSize = 1 })
 		l, borrowed := e.LockerOn(client), client.Conn()
-		defer borrowed.Close()
+		defer func() { _ = borrowed.Close() }()
 		require.NoError(e, borrowed.Ping(e.Ctx).Err())
 		e.Take(l.Mutex("k"))
 		e.Within(0, func() { require.Equal(e, 1, countLocks(e, l)) })

@@ -263,7 +263,6 @@ func TestNothingButAReplacementCausesAPause(t *testing.T) {
 	t.Run("shards of a Cluster, one of them frozen", func(t *testing.T) {
 		t.Parallel()
 		c := testredis.StartCluster(t, false)
-		c.Primaries[2].AwaitAge()
 		e := testenv.EnvWith(t, c.Client)
 		l, keys := e.Locker(), []string{c.KeyOn(t, 0, "k"), c.KeyOn(t, 1, "k"), c.KeyOn(t, 2, "k")}
 		takeWithoutPause(e, l, keys[0], keys[1], keys[0])

@@ -13,7 +13,6 @@ import (
 	"github.com/redislock/redislock/internal/testkit/testenv"
 )
 
-
 // These tests have far more waits, keys or distance than a ring has.
 
 // waitUnder starts a wait under a lease, and unlocks that lease when the wait has ended.

@@ -62,6 +62,7 @@ func StartClusterWith(t testing.TB, opts ClusterOptions) *Cluster {
 	for i := range c.Replicas {
 		c.AwaitReplica(t, i)
 	}
+	c.Primaries[primaries-1].AwaitAge() // forming a Cluster takes nearly that long
 	return c
 }
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 )
 
-// A Code, as an error, ends the program with that status and no message.
+// A Code is an error that ends the program with that status and no message.
 type Code int
 
 // These follow flock(1), timeout(1), sysexits.h and the shell.
