@@ -22,7 +22,7 @@ var (
 	// overlapped another holder's.
 	ErrLost = errors.New("redislock: lease lost")
 
-	// ErrNotHeld means a second Unlock, or a token that does not hold the key.
+	// ErrNotHeld means a lease that was already unlocked or abandoned, or a token that does not hold the key.
 	ErrNotHeld = errors.New("redislock: not held")
 
 	// ErrDeadlock means that a wait could never end. Either the context already holds the

@@ -225,8 +225,9 @@ func ExampleLocker_Resume() {
 	ctx, locker, stop := exampleLocker()
 	defer stop()
 
-	first, _ := locker.Mutex("export:3", redislock.WithoutWatchdog()).TryLock(ctx)
+	first, _ := locker.Mutex("export:3").TryLock(ctx)
 	token := first.Token() // send it along with the job
+	first.Abandon()
 
 	lease, err := locker.Resume(ctx, "export:3", token) // in the process that finishes the job
 	if err != nil {

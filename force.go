@@ -12,9 +12,9 @@ import (
 )
 
 // ForceUnlock removes the holds that are on key now, and serves the next waiter. A lease
-// of this Locker is lost at once. Any other learns of it only by its next renewal, so
-// until then two can be at work. Revoke is the safe way. A free key is no error. ForceUnlock also clears a lock
-// or a fence counter that another program has damaged.
+// of this Locker is lost at once. Any other learns of it at its next check, usually within 250 ms,
+// so until then two can be at work. Revoke is the safe way. A free key is no error. ForceUnlock also
+// clears a lock or a fence counter that another program has damaged.
 //
 // A key that is plainly not a lock, such as a list or a value with no expiry, is
 // ErrInvalid and is left alone. Any other string with an expiry passes for another

@@ -20,8 +20,8 @@ type Hook func(ctx context.Context, e Event)
 type EventType string
 
 // Each EventAcquired is followed by exactly one of EventReleased, EventLost and
-// EventReleaseFailed, provided that the lease is unlocked or lost. Nested leases
-// have none of these, and with WithLinger they come once for each hold.
+// EventReleaseFailed, provided that the lease is unlocked, abandoned or lost. Nested
+// leases have none of these, and with WithLinger they come once for each hold.
 const (
 	EventAcquired EventType = "acquired"
 	// EventRefused is an acquire that failed, for any reason but ErrInvalid. A Once

@@ -147,7 +147,8 @@ func (l *Lock) key() string { return l.locker.userKey(l.keys[0]) }
 func (l *Lock) newToken() string { return format.NewToken(string(l.kind), l.owner(), l.cfg.holder) }
 
 // TryLock takes the lock if that needs no waiting, and otherwise returns ErrLocked.
-// Except on a Redlock, it does not go ahead of those who wait.
+// Except on a Redlock, it does not go ahead of those who wait. After a restart or a failover of
+// Redis it may take 2 s to return a lease; see WithoutChecks.
 func (l *Lock) TryLock(ctx context.Context) (*Lease, error) { return l.Lock(ctx, 0) }
 
 // Lock takes the lock, queueing for it for at most wait, after which it returns

@@ -12,9 +12,9 @@ import (
 const revokeRounds = 5
 
 // Revoke is the safe way to free a stuck lock. The hold with that Holder.ID can no longer be
-// renewed, so its lease is lost at its next renewal. The key stays taken until that holder
-// unlocks or its TTL runs out, so unlike ForceUnlock this never makes two holders. Work that
-// finishes all the same still records its Once, and keeps its WithMinHold.
+// renewed, so its lease is lost at its next check, usually within 250 ms. The key stays taken until
+// that holder unlocks or its TTL runs out, so unlike ForceUnlock this never makes two holders.
+// Work that finishes all the same still records its Once, and keeps its WithMinHold.
 //
 // Revoking a hold again is no error. An ID that does not hold the key, or whose work has
 // finished, is ErrNotHeld. Another library's hold is ErrInvalid.

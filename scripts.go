@@ -6,8 +6,9 @@ import (
 	"github.com/redislock/redislock/internal/format"
 )
 
-// The Lua scripts are compiled into the library. Each file in lua/ begins with its keys,
-// arguments and reply, and internal/format is the Go side of those.
+// The Lua scripts are compiled into the library. Each script in lua/ begins with its keys,
+// arguments and reply, and internal/format is the Go side of those. The other files are parts
+// that scripts include.
 //
 //go:embed lua/*.lua
 var luaFiles embed.FS

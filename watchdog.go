@@ -12,8 +12,8 @@ import (
 // in time. This file has the ways to steer it. internal/protocol/renew.go decides when it
 // renews, and internal/driver/timer.go is the one timer that it runs on.
 
-// WithRenewEvery sets how often the watchdog renews a lease, and so how soon it
-// notices a deleted key. The default is a third of the TTL. It must be shorter
+// WithRenewEvery sets how often the watchdog renews a lease. With WithoutChecks, that is also how
+// soon it notices a deleted key. The default is a third of the TTL. It must be shorter
 // than the TTL less the drift allowance of 1% and 2 ms.
 func WithRenewEvery(d time.Duration) Option {
 	return func(c *config) error {

@@ -9,6 +9,7 @@
 // server is a quorum of one, and only the scripts know whom each kind of lock admits.
 //
 //	client.go      the inputs and outputs
+//	errors.go      why a call fails or a lease is lost
 //	spec.go        what describes a lock
 //	request.go     what is sent to a node, and what it answers
 //	quorum.go      what a majority is
@@ -34,7 +35,7 @@
 //	query.go       repeating a request until enough nodes have answered
 //	leasecalls.go  Extend, Fence and Downgrade
 //	slot.go        a semaphore holder's number
-//	keycalls.go    Remove, and the scripts of the features above
+//	keycalls.go    Remove, and Query, which runs scripts for higher layers
 //	waits.go       what the deadlock detector needs to know
 //	tx.go          what Lease.Tx needs of a lease
 //

@@ -93,7 +93,7 @@ func (l *Lease) ReportExpiryAfterClose() {
 //   - ErrMaxHold: its own limit ran out (checkExpiry).
 //   - ErrTokenGone: so many nodes lack its token that the rest are no majority (hold.renewed,
 //     query.voted). Release can find that too, and reports it as its result. ErrRevoked is a
-//     case of it, for which one node is enough (Client.Reply).
+//     case of it, for which one node is enough (Client.Reply), and so is ErrSlotGone.
 //   - ErrForced: this Client removed it (loseForced).
 //   - ErrForgotten: nobody is left to release it (loseIfForgotten).
 

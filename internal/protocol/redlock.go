@@ -16,6 +16,7 @@ import (
 //   - waiter.go and queue.go: a message only wakes a waiter, and waiters are kept in ticket order.
 //   - renew.go: a refusal from an old round does not lose the lease (deniedBy).
 //   - client.go: one node that says that the hold was revoked does lose it.
+//   - server.go: two nodes that lead to one server have one vote.
 //   - leasecalls.go: a fence takes a second round, which records it on a majority.
 
 const (

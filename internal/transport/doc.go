@@ -1,6 +1,6 @@
-// Package transport runs Lua scripts on a Redis deployment without blocking the caller. It
-// holds everything that is particular to go-redis or to a server's wording, and does not
-// know what a lock is.
+// Package transport runs Lua scripts and a few plain commands on a Redis deployment, without
+// blocking the caller. It holds everything that is particular to go-redis or to a server's
+// wording, and does not know how a lock is stored.
 //
 // Concurrent requests share pipelines, and a lone one leaves at once. A request that may
 // have run is not sent again: that is the caller's decision. (Command.Mergeable is the exception.)

@@ -41,7 +41,7 @@ func (e *Env) Locker(opts ...redislock.Option) *redislock.Locker {
 	return l
 }
 
-// WarmLocker is a linkedLocker whose scripts every node knows, so that the next
+// WarmLocker is a LinkedLocker whose scripts every node knows, so that the next
 // request is the one that runs.
 func (e *Env) WarmLocker(opts ...redislock.Option) (*redislock.Locker, Links) {
 	for _, node := range e.Nodes {

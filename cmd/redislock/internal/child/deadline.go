@@ -49,7 +49,7 @@ type Deadline struct {
 	err     error         // once set, it stays
 }
 
-// NewDeadline first extends a lease that is short, as one is just after a hand-over.
+// NewDeadline first extends a lease that is short, as one can be after a slow grant.
 // The command would otherwise get TERM as soon as it had started.
 func NewDeadline(lease *redislock.Lease, t Timing, maxHold time.Duration) (*Deadline, error) {
 	if time.Until(lease.Until()) < t.ttl*2/3 {

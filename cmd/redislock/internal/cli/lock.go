@@ -58,7 +58,7 @@ func Lock(args []string) error {
 	})
 }
 
-// printToken first makes sure of the whole TTL, which a lease that was handed over lacks.
+// printToken first makes sure of the whole TTL, some of which may have passed since the grant.
 func (a *acquirer) printToken(ctx context.Context, lease *redislock.Lease, ttl time.Duration) error {
 	if err := lease.Extend(ctx, ttl); err != nil {
 		return err
