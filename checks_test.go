@@ -64,7 +64,7 @@ func TestChecksTakeTurnsAtAFixedCost(t *testing.T) {
 		hundred := sentInASecond()
 		require.Positive(e, hundred)
 		takeUpTo(450)
-		require.Equal(e, hundred, sentInASecond())
+		require.InEpsilon(e, hundred, sentInASecond(), 0.1) // go-redis may open a connection
 
 		for _, lease := range []*redislock.Lease{leases[0], leases[222], leases[449]} {
 			e.Remove(lease.Key())

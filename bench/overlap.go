@@ -34,7 +34,9 @@ type holder func(ctx context.Context, key string) (ended <-chan struct{}, unlock
 
 // withDefaults connects each library with no options.
 var withDefaults = map[string]func(addr string) (holder, error){
-	ours: holdOurs, baseline: holdOurs, "redsync": holdRedsync, "bsm": holdBSM, "rueidislock": holdRueidis,
+	ours: holdOurs, baseline: holdOurs, "rueidislock": holdRueidis,
+	"redsync": func(addr string) (holder, error) { return holdRedsync(addr), nil },
+	"bsm":     func(addr string) (holder, error) { return holdBSM(addr), nil },
 }
 
 func hasDefaults(l library) bool { return withDefaults[l.name] != nil }
@@ -50,24 +52,24 @@ func holdOurs(addr string) (holder, error) {
 	}, err
 }
 
-func holdRedsync(addr string) (holder, error) {
+func holdRedsync(addr string) holder {
 	rs := redsync.New(goredis.NewPool(redis.NewClient(&redis.Options{Addr: addr})))
 	return func(ctx context.Context, key string) (<-chan struct{}, func(), error) {
 		m := rs.NewMutex(key)
 		err := m.LockContext(ctx)
 		return closedAt(m.Until()), func() { _, _ = m.UnlockContext(ctx) }, err
-	}, nil
+	}
 }
 
 // holdBSM takes redsync's TTL, since bsm has no default.
-func holdBSM(addr string) (holder, error) {
+func holdBSM(addr string) holder {
 	const ttl = 8 * time.Second
 	client := bsm.New(redis.NewClient(&redis.Options{Addr: addr}))
 	return func(ctx context.Context, key string) (<-chan struct{}, func(), error) {
 		until := time.Now().Add(ttl)
 		lock, err := client.Obtain(ctx, key, ttl, nil)
 		return closedAt(until), func() { _ = lock.Release(ctx) }, err
-	}, nil
+	}
 }
 
 func holdRueidis(addr string) (holder, error) {

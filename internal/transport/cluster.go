@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -56,6 +57,15 @@ func (w *worker) locate() bool {
 	}
 	w.requests = all
 	return true
+}
+
+// awaitNewMap gives the slot map a moment to move key off the lane's primary. A ReadOnly client is
+// not redirected by an old primary that has become a replica: its script starts there, and fails.
+// A caller's few quick tries would otherwise all be over before the map had been reloaded.
+func (l *lane) awaitNewMap(key string) {
+	for began := time.Now(); l.serves(key) && time.Since(began) < monitorEvery; {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // failUnsent fails requests that have not departed.

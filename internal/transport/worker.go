@@ -217,7 +217,7 @@ func (w *worker) encode() *pipeline {
 // settle delivers p's replies, and keeps the requests that are still to be sent.
 func (w *worker) settle(p *pipeline, mayResend bool) {
 	n, addr, left := w.lane.node, w.attempts[0].addr, 0
-	reload := false
+	reload, misrouted := false, ""
 	for i, r := range w.requests {
 		a := w.attempts[i]
 		if a.addr == addr {
@@ -227,6 +227,9 @@ func (w *worker) settle(p *pipeline, mayResend bool) {
 			}
 			if !w.lane.retry(&a, &reply, c) || !mayResend {
 				if reply.Err != nil && n.cluster != nil {
+					if answered(reply.Err) && !Permanent(reply.Err) {
+						misrouted = r.Key
+					}
 					reply.Err, reload = p.clusterError(reply.Err), true
 				}
 				w.outcome.succeeded = w.outcome.succeeded || reply.Err == nil && c.role != read // an old primary may refuse only writes
@@ -246,6 +249,9 @@ func (w *worker) settle(p *pipeline, mayResend bool) {
 	if reload {
 		// With retries off, ClusterClient does not notice a failover by itself.
 		n.cluster.ReloadState(context.Background())
+	}
+	if misrouted != "" && n.cluster.Options().ReadOnly {
+		w.lane.awaitNewMap(misrouted)
 	}
 	w.deliver()
 }
