@@ -23,7 +23,8 @@ const (
 // calls fn, in a goroutine of its own, for each key that falls to this instance, while it holds
 // Mutex(key, opts...). Loads differ by at most one. When an instance joins, leaves or dies, few
 // keys move: fn's context ends, its result is discarded, and the key's next owner starts once
-// it has returned. So fn should work until its context ends.
+// it has returned. So fn should work until its context ends. After a lost lease, the next owner
+// does not wait for that.
 //
 // Otherwise Spread is Lead for many keys. It rides out losses and outages, and returns when ctx
 // ends, after Close or Shutdown, or when an fn returns of its own accord. It first stops the

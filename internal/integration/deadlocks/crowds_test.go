@@ -69,12 +69,7 @@ func TestCycleIsFoundBehindMoreWaitsThanANoteLists(t *testing.T) {
 		done := make(chan error, 2)
 		waitUnder(e, xHolds, x.Mutex("b"), done)
 		waitUnder(e, yHolds, y.Mutex("a"), done)
-		select {
-		case err := <-done:
-			require.ErrorIs(e, err, redislock.ErrDeadlock)
-		case <-time.After(2 * promised):
-			e.Fatal("the cycle was not found")
-		}
+		e.Within(2*promised, func() { require.Equal(e, 1, victims(e, done, 2)) })
 	})
 }
 

@@ -148,9 +148,9 @@ func doubt(s redislock.Status) string {
 	case s.Kind == redislock.KindForeign && s.Holders[0].ID == "":
 		return "cannot tell whether this is data or another library's lock, such as Redisson's; unlock leaves it alone"
 	case s.Kind == redislock.KindForeign:
-		return "cannot tell whether this string is data or another library's lock, such as redis-py's; only unlock --holder deletes it"
+		return "cannot tell whether this string is data or another library's lock, such as redis-py's; only unlock --force --holder deletes it"
 	case s.Kind == redislock.KindMutex && s.Holders[0].PID == 0 && !finished(s):
-		return "cannot tell whether this string is another library's lock or data, such as a cached value; unlock deletes it"
+		return "cannot tell whether this string is another library's lock or data, such as a cached value; unlock --force deletes it"
 	default:
 		return ""
 	}
