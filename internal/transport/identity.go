@@ -57,16 +57,14 @@ func parseIdentity(key string, reply any) *protocol.Server {
 
 // An identity is what a lane has learned of its server. The Node's mutex guards it.
 type identity struct {
-	server    *protocol.Server // nil after a failure
-	askedAt   time.Time
-	dials     uint32    // see lane.dials
-	dialledAt time.Time // when that last changed
+	server  *protocol.Server // nil after a failure or a new connection
+	askedAt time.Time
+	dials   uint32 // see lane.dials
 }
 
-// current returns the server, or nil if it has to be asked. While connections are being opened,
-// every pipeline asks, since that costs less than a second round trip.
+// current returns the server, or nil if it has to be asked.
 func (id *identity) current(now time.Time) *protocol.Server {
-	if now.Sub(id.askedAt) < identityTTL && now.Sub(id.dialledAt) >= identityTTL {
+	if now.Sub(id.askedAt) < identityTTL {
 		return id.server
 	}
 	return nil
@@ -181,16 +179,16 @@ func (w *worker) identify(reply *Reply, c *command) {
 	}
 }
 
-// learnIdentity is told what became of a batch that left at departed.
-func (l *lane) learnIdentity(o outcome, departed, now time.Time) {
-	id := &l.identity
-	if o.dials != 0 && o.dials != id.dials {
-		id.dials, id.dialledAt = o.dials, now
-	}
-	if o.failed {
+// learnIdentity is told what became of a worker's batch. An answer is kept only if no connection was
+// opened while it was on its way. It might otherwise be the old server's, and pass for the new one's.
+func (l *lane) learnIdentity(w *worker) {
+	switch id, o := &l.identity, w.outcome; {
+	case o.dials != 0 && o.dials != w.identity.dials:
+		id.server, id.dials = nil, o.dials
+	case o.failed:
 		id.server = nil
-	} else if o.server != nil {
-		id.server, id.askedAt = o.server, departed
+	case o.server != nil && o.dials == id.dials:
+		id.server, id.askedAt = o.server, w.departed
 	}
 }
 

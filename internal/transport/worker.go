@@ -123,7 +123,7 @@ func (w *worker) serve() bool {
 		*l.connections--
 		l.load -= w.weight
 		l.learn(w, w.outcome)
-		l.learnIdentity(w.outcome, w.departed, now)
+		l.learnIdentity(w)
 		w.departed, w.stuck, w.outcome = time.Time{}, false, outcome{}
 	}
 	// The worker is kept for a while: a new goroutine would have to grow its stack
