@@ -17,7 +17,7 @@ const (
 )
 
 // A machine's speed drifts from one second to the next, so the two trials of a pair are brief.
-var briefTrial = []string{"-warm-up", "80ms", "-time", "170ms"}
+var briefTrial = []string{"-warm-up", "200ms", "-time", "200ms"}
 
 // A pairing compares the library with the baseline on one workload, at one size.
 type pairing struct {
