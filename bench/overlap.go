@@ -34,9 +34,11 @@ type holder func(ctx context.Context, key string) (ended <-chan struct{}, unlock
 
 // withDefaults connects each library with no options.
 var withDefaults = map[string]func(addr string) (holder, error){
-	ours: holdOurs, baseline: holdOurs, "rueidislock": holdRueidis,
-	"redsync": func(addr string) (holder, error) { return holdRedsync(addr), nil },
-	"bsm":     func(addr string) (holder, error) { return holdBSM(addr), nil },
+	ours: holdOurs, baseline: holdOurs, "redsync": neverFailing(holdRedsync), "bsm": neverFailing(holdBSM), "rueidislock": holdRueidis,
+}
+
+func neverFailing(connect func(addr string) holder) func(string) (holder, error) {
+	return func(addr string) (holder, error) { return connect(addr), nil }
 }
 
 func hasDefaults(l library) bool { return withDefaults[l.name] != nil }
