@@ -32,9 +32,9 @@ func (d *Driver) Transact(ctx context.Context, lease *protocol.Lease, replicas i
 	var guard *transport.Guard
 	end := &call{done: make(chan struct{}, 1)}
 	end.Data = end
-	d.Run(func(*protocol.Client) {
+	d.Run(func(c *protocol.Client) {
 		guard = d.format.Guard(lease.Holds())
-		guard.Replicas, guard.RoundTrip, guard.Confirm, guard.Ended = replicas, lease.RoundTrip(), allowed, end.done
+		guard.Replicas, guard.RoundTrip, guard.Confirm, guard.Ended = replicas, c.RoundTrip(), allowed, end.done
 		lease.AwaitEnd(&end.Call)
 	})
 	var spaced bool

@@ -163,16 +163,12 @@ func (c *Client) compareServers(r *Request, s *server, key string, isNew bool) {
 	}
 }
 
-// pauseEnd is when the node's grant of the hold counts, or Never if it has given none.
-func (n *nodeState) pauseEnd() Time {
-	switch s := n.server; {
-	case !n.granted:
-		return Never
-	case len(s.suspects) > 0:
+// pauseEnd is when what s has granted counts.
+func (s *server) pauseEnd() Time {
+	if len(s.suspects) > 0 {
 		return s.metAt + ReplacedPause
-	default:
-		return s.opensAt
 	}
+	return s.opensAt
 }
 
 // pauseEnd is when a majority of the servers that have granted h will be past their pause.
@@ -180,7 +176,12 @@ func (h *hold) pauseEnd() Time {
 	if !h.client.policy.Checks {
 		return 0
 	}
-	return reachedByMajority(len(h.nodes), func(node int) Time { return h.nodes[node].pauseEnd() })
+	return reachedByMajority(len(h.nodes), func(node int) Time {
+		if n := &h.nodes[node]; n.granted {
+			return n.server.pauseEnd()
+		}
+		return Never
+	})
 }
 
 func (s *server) isDuplicate() bool { return s != nil && s.twin != nil && !s.twin.replaced }

@@ -23,8 +23,7 @@ func (l *Lease) TakeSlot(call *Call, script *Query) {
 func (l *Lease) KeepSlot(slot int) (pause time.Duration) {
 	h := l.holds[0]
 	if s := h.nodes[0].server; s != nil {
-		grant := nodeState{server: s, granted: true}
-		if pause = max(0, grant.pauseEnd()-l.client.now); pause > 0 || s.replaced {
+		if pause = max(0, s.pauseEnd()-l.client.now); pause > 0 || s.replaced {
 			return pause
 		}
 	}

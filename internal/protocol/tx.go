@@ -13,9 +13,6 @@ func (l *Lease) Holds() (keys, tokens []string) {
 	return keys, tokens
 }
 
-// RoundTrip is about how long the lease's server takes to answer.
-func (l *Lease) RoundTrip() time.Duration { return l.client.RoundTrip() }
-
 // AwaitEnd starts a call that finishes when the lease is lost or released, or the Client is closed.
 func (l *Lease) AwaitEnd(call *Call) { l.newCall(call) }
 
