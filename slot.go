@@ -9,6 +9,7 @@ import (
 
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
+	"github.com/redislock/redislock/internal/work"
 )
 
 // Slot returns the lowest number from 0 that no other holder of the Semaphore has, which is
@@ -38,12 +39,8 @@ func (l *Lease) Slot(ctx context.Context) (int, error) {
 		}
 		var pause time.Duration
 		l.state.driver().Run(func(*protocol.Client) { pause, slot = core.KeepSlot(taken), core.Slot() })
-		if slot == nil {
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-				return 0, cmp.Or(l.Err(), keyError(ErrUnavailable, l.Key(), fmt.Errorf("%w: %w", protocol.ErrPaused, ctx.Err())))
-			}
+		if slot == nil && !work.Sleep(ctx, pause) {
+			return 0, cmp.Or(l.Err(), keyError(ErrUnavailable, l.Key(), fmt.Errorf("%w: %w", protocol.ErrPaused, ctx.Err())))
 		}
 	}
 	return *slot, nil

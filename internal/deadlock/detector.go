@@ -15,6 +15,7 @@ import (
 	"github.com/redislock/redislock/internal/driver"
 	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/waitgraph"
+	"github.com/redislock/redislock/internal/work"
 )
 
 const (
@@ -123,10 +124,7 @@ func (d *Detector) run() {
 		d.confirm()
 		d.lineUp(waits)
 		d.search(roundEnds)
-		select {
-		case <-time.After(time.Until(roundEnds)):
-		case <-d.closing.Done():
-		}
+		work.Sleep(d.closing, time.Until(roundEnds))
 	}
 	d.notes.removeAll()
 }

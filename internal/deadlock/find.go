@@ -10,6 +10,7 @@ import (
 	"github.com/redislock/redislock/internal/format"
 	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/waitgraph"
+	"github.com/redislock/redislock/internal/work"
 )
 
 // Find returns the cycle of a deadlock that holds up a holder of key, or nil if it sees none. The
@@ -38,10 +39,7 @@ func Find(ctx context.Context, d *driver.Driver, key string) ([]waitgraph.Step, 
 	}
 
 	firstEnded := time.Now()
-	select {
-	case <-time.After(confirmAfter):
-	case <-ctx.Done():
-	}
+	work.Sleep(ctx, confirmAfter)
 	second := first.again(ctx, time.Since(firstEnded))
 	return nearestCycle(waitgraph.Stuck(waitgraph.Common(first.locks, second.locks)), key), ctx.Err()
 }

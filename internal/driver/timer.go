@@ -27,10 +27,14 @@ func (d *Driver) armWatchdog() {
 	if w.running || next >= w.at {
 		return
 	}
-	if w.at = next; w.timer == nil {
-		w.timer = time.AfterFunc(next-d.Now(), d.runWatchdog)
-	} else {
-		w.timer.Reset(next - d.Now())
+	w.at = next
+	switch left := next - d.Now(); {
+	case left <= 0: // work.Sleep says why this takes no timer
+		go d.runWatchdog()
+	case w.timer == nil:
+		w.timer = time.AfterFunc(left, d.runWatchdog)
+	default:
+		w.timer.Reset(left)
 	}
 }
 

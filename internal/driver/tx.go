@@ -9,6 +9,7 @@ import (
 
 	"github.com/redislock/redislock/internal/protocol"
 	"github.com/redislock/redislock/internal/transport"
+	"github.com/redislock/redislock/internal/work"
 )
 
 // A transaction is not one of the protocol's requests, so this file has a retry policy of its own
@@ -76,10 +77,7 @@ func (d *Driver) Transact(ctx context.Context, lease *protocol.Lease, replicas i
 		default:
 			return status, err
 		}
-		select {
-		case <-time.After(backoff/2 + rand.N(backoff/2)):
-		case <-ctx.Done():
-		}
+		work.Sleep(ctx, backoff/2+rand.N(backoff/2))
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package work counts what is running, so that a shutdown can wait for it.
+// Package work lets a shutdown wait for what is running, and interrupt what is sleeping.
 package work
 
 import (
