@@ -126,7 +126,7 @@ func (b *notebook) takeDue(limit int) (notes []*note) {
 
 func (b *notebook) send(ctx context.Context, notes []*note, ttl time.Duration) {
 	b.writes.spend(len(notes))
-	forEach(ctx, notes, func(ctx context.Context, n *note) {
+	forEach(ctx, b.driver, notes, func(ctx context.Context, n *note) {
 		content := n.content()
 		n.written, n.sent, n.refreshAt = "", true, time.Now().Add(ttl/2)
 		if _, o := driver.Ask(ctx, b.driver, format.WriteNote(n.held.Key, content, ttl), driver.FewTries); o.Err == nil {
@@ -147,9 +147,11 @@ func (b *notebook) removeAll() {
 }
 
 // forEach calls f for all items at once, so that their requests share pipelines, and waits.
-func forEach[T any](ctx context.Context, items []T, f func(context.Context, T)) {
+func forEach[T any](ctx context.Context, d *driver.Driver, items []T, f func(context.Context, T)) {
 	for chunk := range slices.Chunk(items, maxInFlight) {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		// A request may have to open a connection and load its script. If a read gave up for that, a
+		// traversal far from Redis would start again from its first key.
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout+4*d.RoundTrip())
 		var wg sync.WaitGroup
 		for _, item := range chunk {
 			wg.Go(func() { f(ctx, item) })

@@ -77,7 +77,7 @@ func (t *traversal) again(ctx context.Context, maxAge time.Duration) *traversal 
 func (t *traversal) read(ctx context.Context, keys []string, maxAge time.Duration) {
 	var mu sync.Mutex
 	t.reads += len(keys)
-	forEach(ctx, keys, func(ctx context.Context, key string) {
+	forEach(ctx, t.driver, keys, func(ctx context.Context, key string) {
 		lock, _ := driver.Ask(ctx, t.driver, format.ReadWaits(key, t.tickets[key], maxAge), driver.FewTries)
 		mu.Lock()
 		defer mu.Unlock()

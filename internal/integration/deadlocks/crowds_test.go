@@ -74,9 +74,15 @@ func TestCycleIsFoundBehindMoreWaitsThanANoteLists(t *testing.T) {
 }
 
 // It takes longer to go round this ring than a note lasts.
-func TestLongRingFarFromRedisIsFound(t *testing.T) {
+func TestLongRingFarFromRedisIsFound(t *testing.T) { findRing(t, 15, 600*time.Millisecond) }
+
+func TestRingIsFoundThoughEveryRequestTakesOverASecond(t *testing.T) {
+	findRing(t, 3, 1100*time.Millisecond)
+}
+
+func findRing(t *testing.T, size int, roundTrip time.Duration) {
+	t.Helper()
 	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
-		const size, roundTrip = 15, 600 * time.Millisecond
 		var waits []func()
 		done := make(chan error, size)
 		for i := range size {
@@ -93,7 +99,7 @@ func TestLongRingFarFromRedisIsFound(t *testing.T) {
 		select {
 		case err := <-done:
 			require.ErrorIs(e, err, redislock.ErrDeadlock)
-		case <-time.After(2 * (promised + size*roundTrip)): // the first traversal may start before all notes are written
+		case <-time.After(promised + time.Duration(2*size+12)*roundTrip): // the first traversal may start before all notes are written
 			e.Fatal("the cycle was not found")
 		}
 	})
