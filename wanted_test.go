@@ -58,3 +58,19 @@ func TestWantedHeedsPrioritiesAndCostsNothingOutsideItsLease(t *testing.T) {
 		require.False(e, isClosed(nine) || isClosed(never) || isClosed(late))
 	})
 }
+
+func TestWantedAndWatchWorkThoughEveryRequestTakesSeconds(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l, links := e.LinkedLocker()
+		lease := e.Take(l.Mutex("k"))
+		links.Delay(800 * time.Millisecond)
+		time.Sleep(time.Minute) // the Locker learns how far away Redis is
+		wanted := lease.Wanted(0)
+		testenv.Start(e.Ctx, e.Locker().Mutex("k"), redislock.Forever)
+		e.Within(10*time.Second, func() { testenv.Receive(e, wanted) })
+
+		seen := testenv.Receive(e, watch(e.Ctx, l, "k"))
+		require.NoError(e, seen.err)
+		require.Len(e, seen.Holders, 1)
+	})
+}

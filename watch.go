@@ -149,7 +149,7 @@ func (ws *watches) keepInspecting(ctx context.Context, l *Locker, w *watch) {
 		}
 		ws.mu.Unlock()
 
-		patient, cancel := context.WithTimeout(ctx, watchPatience)
+		patient, cancel := l.driver.WithTimeout(ctx, watchPatience)
 		status, survey, err := l.inspect(patient, w.key)
 		if cancel(); ctx.Err() != nil {
 			return

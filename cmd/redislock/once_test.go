@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/redislock/redislock/internal/testkit/testredis"
@@ -140,13 +141,33 @@ func TestOnceDoesNotRememberACommandStoppedFromTheKeyboard(t *testing.T) {
 	}
 }
 
+// Failure case ends-in-an-outage.
+func TestOnceRecordsASuccessAfterALongOutage(t *testing.T) {
+	t.Parallel()
+	e, client := oneServer(t)
+	p := e.holding(t, hold, "--once", "1h", "--ttl", "1h", "k")
+	refuseWrites(t, client)
+	require.NoError(t, p.stdin.Close())
+	time.Sleep(8 * time.Second) // longer than a plain release is tried
+	require.NoError(t, client.Do(t.Context(), "replicaof", "no", "one").Err())
+	r := p.wait(t)
+	require.Zero(t, r.code)
+	require.NotContains(t, r.stderr, "may be run again")
+	require.Equal(t, result{}, e.do(t, "run", "-n", "--once", "1h", "k", "echo", "ran"))
+}
+
+// refuseWrites makes the server a replica, which keeps its data.
+func refuseWrites(t *testing.T, client *redis.Client) {
+	t.Helper()
+	host, port, _ := net.SplitHostPort(nowhere(t))
+	require.NoError(t, client.Do(t.Context(), "replicaof", host, port).Err())
+}
+
 func TestSignalEndsTheTriesToRecordASuccess(t *testing.T) {
 	t.Parallel()
 	e, client := oneServer(t)
 	p := e.holding(t, hold, "--once", "1h", "--ttl", "1h", "k")
-	// The server becomes a replica, which refuses writes and keeps its data.
-	host, port, _ := net.SplitHostPort(nowhere(t))
-	require.NoError(t, client.Do(t.Context(), "replicaof", host, port).Err())
+	refuseWrites(t, client)
 	require.NoError(t, client.ConfigResetStat(t.Context()).Err())
 	require.NoError(t, p.stdin.Close())
 	until(t, func() bool {

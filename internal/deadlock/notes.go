@@ -149,9 +149,7 @@ func (b *notebook) removeAll() {
 // forEach calls f for all items at once, so that their requests share pipelines, and waits.
 func forEach[T any](ctx context.Context, d *driver.Driver, items []T, f func(context.Context, T)) {
 	for chunk := range slices.Chunk(items, maxInFlight) {
-		// A request may have to open a connection and load its script. If a read gave up for that, a
-		// traversal far from Redis would start again from its first key.
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout+4*d.RoundTrip())
+		ctx, cancel := d.WithTimeout(ctx, requestTimeout)
 		var wg sync.WaitGroup
 		for _, item := range chunk {
 			wg.Go(func() { f(ctx, item) })

@@ -73,6 +73,12 @@ func (d *Driver) TakesAnyKeys() bool {
 	return protocol.IsMajority(yes, len(d.nodes))
 }
 
+// WithTimeout limits a query to timeout beyond what the distance to Redis explains. That is a few
+// round trips, since the query may have to open a connection and load its script.
+func (d *Driver) WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, timeout+4*d.RoundTrip())
+}
+
 // RoundTrip is about how long a majority takes to answer, or 0 if none has yet.
 func (d *Driver) RoundTrip() (roundTrip time.Duration) {
 	d.Run(func(c *protocol.Client) { roundTrip = c.RoundTrip() })

@@ -29,7 +29,7 @@ func TestHoldersAndWaitersKnowOfEachOtherOnSentinel(t *testing.T) {
 	e.Unlock(lease)
 }
 
-// knowOfEachOther uses Wanted, a priority, Revoke, Lost, a Once's result and deadlock detection.
+// knowOfEachOther uses Wanted, a priority, Revoke, Lost, a Once's result, WithLinger and deadlock detection.
 func knowOfEachOther(e *testenv.Env, opts ...redislock.Option) {
 	x, y := e.Locker(opts...), e.Locker(opts...)
 	batch := e.Take(x.Reentrant("shop:a"))
@@ -55,6 +55,17 @@ func knowOfEachOther(e *testenv.Env, opts ...redislock.Option) {
 		require.NoError(e, err)
 		require.Equal(e, []any{"receipt", l == x}, []any{string(result), ran})
 	}
+
+	document := x.Mutex("shop:document", redislock.WithLinger(time.Hour))
+	edit := func() (token string) {
+		lease := e.Granted(testenv.Start(e.Ctx, document, redislock.Forever))
+		defer e.Unlock(lease)
+		return lease.Token()
+	}
+	first := edit()
+	require.Equal(e, first, edit())
+	require.NoError(e, y.Do(e.Ctx, "shop:document", testenv.Nothing))
+	require.NotEqual(e, first, edit())
 }
 
 func giveReceipt(context.Context) ([]byte, error) { return []byte("receipt"), nil }

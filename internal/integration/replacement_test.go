@@ -114,6 +114,7 @@ func TestHolderIsToldBeforeARivalBeginsOnAServerThatLostItsHold(t *testing.T) {
 				"busy":   r.TakeAll(holder.Reentrant(r.tag + "busy")),
 				"idle":   r.TakeAll(holder.Shared(r.tag+"idle", redislock.WithoutWatchdog())),
 				"multi":  r.TakeAll(holder.Multi([]string{"another", r.tag + "multi"})),
+				"linger": r.TakeAll(holder.Mutex(r.tag+"linger", redislock.WithLinger(time.Hour))),
 			}
 			overlaps := make(chan error, len(held))
 			rival := func(name string, lock *redislock.Lock, wait time.Duration) {
@@ -136,6 +137,7 @@ func TestHolderIsToldBeforeARivalBeginsOnAServerThatLostItsHold(t *testing.T) {
 
 			r.replace()
 			go rival("idle", idle.Mutex(r.tag+"idle"), 0)
+			go rival("linger", idle.Mutex(r.tag+"linger", redislock.WithLinger(time.Hour)), 0)
 			go rival("multi", idle.Multi([]string{r.tag + "multi", "yet another"}), redislock.Forever)
 			for range held {
 				require.NoError(t, testenv.Receive(r.Env, overlaps))

@@ -139,7 +139,7 @@ func (o *Observer) poll(batch []turn, round int) {
 			keys, ordered = append(keys, t.target.key), append(ordered, t)
 		}
 	}
-	ctx, cancel := context.WithTimeout(o.closing, pollTimeout)
+	ctx, cancel := o.driver.WithTimeout(o.closing, pollTimeout)
 	defer cancel()
 	began := time.Now()
 	glimpses, outcome := driver.Ask(ctx, o.driver, format.Peek(keys, withQueues), driver.FewTries)
