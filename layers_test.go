@@ -15,7 +15,7 @@ import (
 // library. docs/internals.md draws these layers.
 var mayImport = map[string][]string{
 	".":                  {"deadlock", "observer", "driver", "format", "protocol", "waitgraph", "transport", "work"},
-	"internal/deadlock":  {"driver", "format", "protocol", "waitgraph"},
+	"internal/deadlock":  {"driver", "format", "protocol", "waitgraph", "work"},
 	"internal/observer":  {"driver", "format", "transport"},
 	"internal/driver":    {"format", "protocol", "transport", "work", "uuid"},
 	"internal/format":    {"protocol", "waitgraph", "transport", "uuid"},
