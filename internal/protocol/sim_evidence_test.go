@@ -140,7 +140,7 @@ type claim struct {
 // use starts the evidence afresh, for a new token.
 func (c *claim) use(token string) {
 	c.token, c.renewed = token, false
-	c.tokenEvidence, c.queueEvidence = tokenEvidence{}, queueEvidence{placeHeardAt: protocol.Never}
+	c.tokenEvidence, c.queueEvidence = tokenEvidence{}, queueEvidence{arrivedFor: map[int64]int{}, placeHeardAt: protocol.Never}
 }
 
 // evidence is what is known of one job.

@@ -20,6 +20,7 @@ const (
 type queueEvidence struct {
 	arrived      int           // among the requests for the key: its latest until it is queued
 	place        int64         // that the server gave it, or 0
+	arrivedFor   map[int64]int // what arrived was, for each place that it has been given
 	placeHeardAt protocol.Time // when its process first heard of a place, or Never
 	admitted     bool          // the server gave it a hold, and has not refused it since
 	givenBack    bool          // its token is being released
@@ -30,7 +31,11 @@ func (c *claim) observeArrival(r *protocol.Request, reply *protocol.Reply) {
 	c.key.arrivals++
 	// A request that left before the place was known cannot ask for it back.
 	startsAgain := reply.Place != 0 && reply.Place != c.place && r.Sent <= c.placeHeardAt
-	if c.place == 0 || startsAgain {
+	// A late copy of such a request can get a new place after the entry has expired. The process
+	// never hears of that one, and rightly asks for its first place back.
+	if earlier, isBack := c.arrivedFor[reply.Place]; isBack {
+		c.arrived = earlier
+	} else if c.place == 0 || startsAgain {
 		c.arrived = c.key.arrivals
 	}
 	switch {
@@ -40,7 +45,7 @@ func (c *claim) observeArrival(r *protocol.Request, reply *protocol.Reply) {
 		c.admitted = false
 	}
 	if reply.Place != 0 {
-		c.place = reply.Place
+		c.place, c.arrivedFor[reply.Place] = reply.Place, c.arrived
 	}
 }
 
