@@ -55,6 +55,12 @@ func (a *acquirer) returnPartialGrants(h *hold) {
 // of one that has it. A node's vote counts from the next renewal.
 func (h *hold) spread() {
 	c := h.client
+	// A Resume can still fail, as when the first holder unlocks during a pause. It then releases
+	// nothing, so a copy that it had made would stay until its TTL ran out.
+	if h.resumed && h.lease.state == leaseAcquiring {
+		h.spreadAt = c.now + firstSpreadDelay
+		return
+	}
 	h.spreadAt = Never
 	for i := range h.nodes {
 		n, node := &h.nodes[i], &c.nodes[i]

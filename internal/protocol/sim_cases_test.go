@@ -155,3 +155,22 @@ func TestWaiterFindsTheKeyThatItsLateSetNXTook(t *testing.T) {
 		require.NotZero(t, j.granted)
 	})
 }
+
+func TestResumeThatFailsInAPauseCreatesNothing(t *testing.T) {
+	playScript(t, plainSetup(3, 4), func(w *world) {
+		p, heir := w.newProcess(), w.newProcess()
+		heir.start(crowd{size: 1, keys: 1, prefix: "other", kind: protocol.MutexKind, ttl: second}) // so that it knows the servers
+		origin := p.start(oneMutex(30*second, second+50*ms))[0]
+		w.runFor(500 * ms)
+		for _, n := range w.nodes {
+			restart(p, n, 10*ms)
+		}
+		w.runFor(500 * ms)
+		k := origin.claims[0].key
+		w.deleteKey(k, w.nodes[:1])
+		w.after(0, heir, func() { heir.resume(origin, second) }) // origin unlocks 50 ms later
+		w.runFor(3 * second)
+		require.Equal(t, protocol.NotHeld, origin.resumers[0].call.Err.Kind)
+		require.Nil(t, w.nodes[0].hold(k, origin.firstToken))
+	})
+}
