@@ -42,6 +42,7 @@
 // Three rules keep late and repeated requests harmless:
 //
 //   - No request shortens a hold.
-//   - A token that has been released anywhere is never asked for again.
+//   - Once a token has been released from a key on any node, it is never asked for
+//     on that key again.
 //   - A release is sent again after any acquire that may have overtaken it.
 package protocol
