@@ -16,10 +16,10 @@ import (
 	"github.com/redislock/redislock/internal/testkit/testenv"
 )
 
-// Together the callers' requests take about a second to cross the link.
+// Together the callers' requests take over a second to cross the link.
 func TestShortReadTimeoutKeepsHalfTheRateOfANarrowLink(t *testing.T) {
 	t.Parallel()
-	const callers, bytesPerSecond, lasts = 1000, 250_000, 5 * time.Second
+	const callers, bytesPerSecond, lasts = 1000, 200_000, 5 * time.Second
 	locksWith := func(readTimeout, freeze time.Duration) (locks int64) {
 		testenv.FakeServer(t, func(e *testenv.Env, m *miniredis.Miniredis) {
 			client, path := clientWith(e, m, redis.Options{

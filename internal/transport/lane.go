@@ -119,7 +119,7 @@ func (l *lane) pipelines() int {
 }
 
 // batchSize is what a pipeline may weigh. The window limits this rather than the
-// number of pipelines, so that a renewal never has to wait for room behind acquires.
+// number of pipelines, so that replies keep making room for renewals.
 func (l *lane) batchSize() int {
 	return min(max(int(l.roundTrip/requestGap), minBatch), maxBatch, l.window.size/l.pipelines())
 }
@@ -129,10 +129,13 @@ func (l *lane) hasRoom(p protocol.Urgency) bool {
 	if l.inFlight >= l.pipelines()+int(protocol.Low-p) || l.inFlight+l.stuck >= maxWorkers-int(p) {
 		return false
 	}
+	// Small batches alone do not keep to the window: if the lane goes from 2 pipelines to 16, the
+	// 2 in flight have filled it already. But stuck pipelines may be on dead connections, and
+	// renewals must not wait for those.
+	if l.load >= l.window.size && (l.traffic != locking || p != protocol.High && l.stuck == 0) {
+		return false
+	}
 	if l.traffic != locking {
-		if l.load >= l.window.size {
-			return false
-		}
 		p = protocol.Low // the last connections are for the other lanes' renewals
 	}
 	return l.inFlight == 0 || l.server == nil || l.hasConnection(p)
@@ -189,7 +192,7 @@ func (l *lane) learn(w *worker, o outcome) {
 		l.window.timedOut(w.load, o.took)
 		l.identity.server = nil
 	case o.took > 0:
-		l.window.answered(w.weight, o.took)
+		l.window.answered(w.weight, w.load, o.took)
 		l.measure(o.took, w)
 	}
 	if o.largestPage > 0 {

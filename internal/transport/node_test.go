@@ -163,7 +163,7 @@ func TestConnectionsAreReplacedOnlyWhenNothingSucceeds(t *testing.T) {
 func TestTimeoutsStopOnceTheWindowHasShrunk(t *testing.T) {
 	onFake(t, 300*time.Millisecond, func(f fixture) {
 		f.send(1, Route{Key: "warm-up"})
-		f.link.Narrow(50_000)
+		f.link.Narrow(25_000)
 		failed := 0
 		for _, reply := range f.send(3000, Route{Key: "k", Urgency: protocol.Low}) {
 			if reply.Err != nil {
@@ -180,14 +180,16 @@ func TestWindowHalvesOnceForAFlightAndGrowsWhileRepliesAreQuick(t *testing.T) {
 	w.timedOut(1000, time.Second)
 	w.timedOut(1000, time.Second)
 	require.Equal(t, 500, w.size)
-	w.answered(400, 100*time.Millisecond)
+	w.answered(400, 500, 100*time.Millisecond)
 	require.Equal(t, 600, w.size)
-	w.answered(400, 700*time.Millisecond)
+	w.answered(400, 600, 700*time.Millisecond)
 	require.Equal(t, 600, w.size)
+	w.answered(40, 300, 400*time.Millisecond)
+	require.Equal(t, 600, w.size, "a full window would take 700 ms")
 	w.timedOut(1, time.Second)
 	require.Equal(t, minWindow, w.size)
 	for range 40 {
-		w.answered(w.size, 900*time.Millisecond) // a link that is long, not full
+		w.answered(w.size, w.size, 900*time.Millisecond) // a link that is long, not full
 	}
 	require.Equal(t, maxWindow, w.size)
 }

@@ -7,8 +7,8 @@ const (
 	maxWindow = maxBatch * maxPipelines
 	// maxQueryWindow is 1 MiB. Replies that wait to be sent count towards the server's maxmemory.
 	maxQueryWindow = 4096
-	// Under a short read timeout, a window starts with one request for each firstGap of it. Even
-	// the first timeouts are costly: the clean-up of each acquire among them is repeated for 30 s.
+	// Under a short read timeout, a window starts with one request for each firstGap of half of it.
+	// Even the first timeouts are costly: the clean-up of each acquire among them is repeated for 30 s.
 	firstGap = time.Millisecond
 )
 
@@ -31,7 +31,7 @@ func newWindow(timeout time.Duration, t traffic) window {
 		w.limit = maxWindow
 	}
 	if w.size = w.limit; timeout < readLimit {
-		w.size = min(w.limit, max(minWindow, int(timeout/firstGap)))
+		w.size = min(w.limit, max(minWindow, int(timeout/2/firstGap)))
 	}
 	return w
 }
@@ -50,11 +50,15 @@ func (w *window) timedOut(load int, after time.Duration) {
 	w.timeout, w.quickest = after, after
 }
 
-// answered grows the window by a quarter in each round trip, until queueing uses up half of the
+// answered grows the window by a quarter in each round trip, until queueing would use up half of the
 // time that a pipeline has to spare. Growing until the next timeout would waste all that is in flight.
-func (w *window) answered(weight int, took time.Duration) {
+//
+// The pipeline left with load in flight, when the window may have been smaller or not full. So
+// its queueing is scaled up to what a full window would cause now.
+func (w *window) answered(weight, load int, took time.Duration) {
 	w.quickest = min(w.quickest, took)
-	if took <= (w.quickest+w.timeout)/2 {
+	queueing := (took - w.quickest) * time.Duration(max(w.size, load)) / time.Duration(load)
+	if queueing <= (w.timeout-w.quickest)/2 {
 		w.size = min(w.limit, w.size+(weight+3)/4)
 	}
 }
