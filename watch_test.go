@@ -93,8 +93,10 @@ func TestWatchersShareTheirRequestsAndNewOnesSeeThePresent(t *testing.T) {
 		for range 50 {
 			watch(ctx, l, "k")
 		}
+		e.Settle() // a watcher who joins after an inspection has begun gets another
+		joined := ls[0].Requests()
 		time.Sleep(10 * time.Second)
-		require.Less(e, ls[0].Requests(), 80)
+		require.Less(e, ls[0].Requests()-joined, 80)
 		e.Take(e.Locker().Mutex("k"))
 		require.False(e, testenv.Receive(e, watch(ctx, l, "k")).Free())
 
