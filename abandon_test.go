@@ -95,6 +95,13 @@ func TestAbandonWithNestedLeasesAndAfterALoss(t *testing.T) {
 
 		outer = e.Take(lock)
 		inner := e.TakeWith(outer.Context(), lock)
+		e.Unlock(outer)
+		outer.Abandon() // as a deferred call would
+		e.Unlock(inner)
+		e.Empty()
+
+		outer = e.Take(lock)
+		inner = e.TakeWith(outer.Context(), lock)
 		outer.Abandon()
 		time.Sleep(time.Minute)
 		e.Unlock(inner)

@@ -87,6 +87,26 @@ func TestBothFormsOfOnceShareRecordsAndNoResultIsFromAnEarlierRun(t *testing.T) 
 	})
 }
 
+// A Locker's overlapping calls share the download of a large result. A slow hook makes one call
+// overlap with the readers of two successes.
+func TestSharedDownloadIsNotTakenForALaterSuccess(t *testing.T) {
+	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
+		l, runner, slowCall := e.Locker(), e.Locker().Mutex("k"), make(chan outcome, 1)
+		slow := l.Mutex("k", redislock.WithHook(func(context.Context, redislock.Event) { time.Sleep(time.Minute) }))
+		for i, letter := range []string{"a", "b"} {
+			result := bytes.Repeat([]byte(letter), 10_000)
+			require.Equal(e, outcome{result, true, nil}, outcomeOf(runner.Once(e.Ctx, 0, time.Second, returning(result))))
+			if i == 0 {
+				go func() { slowCall <- outcomeOf(slow.Once(e.Ctx, 0, time.Second, returning(nil))) }()
+				e.Settle()
+			}
+			require.Equal(e, outcome{result, false, nil}, outcomeOf(l.Mutex("k").Once(e.Ctx, 0, time.Second, returning(nil))))
+			time.Sleep(2 * time.Second)
+		}
+		testenv.Receive(e, slowCall)
+	})
+}
+
 func TestResultThatIsTooLargeOrEvictedIsErrNoResult(t *testing.T) {
 	testenv.On(t, testenv.Single, func(e *testenv.Env) {
 		l, largest := e.Locker(), bytes.Repeat([]byte("x"), 1<<20)

@@ -114,6 +114,17 @@ func TestOwnerReentersAcrossProcessesAheadOfTheQueue(t *testing.T) {
 	})
 }
 
+func TestNestedLockNeedNotNameTheOwner(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		l := e.Locker()
+		outer := e.Take(l.Reentrant("k", redislock.WithOwner("ann")))
+		inner := e.TakeWith(outer.Context(), l.Reentrant("k"))
+		require.Equal(e, outer.Token(), inner.Token())
+		e.Unlock(inner, outer)
+		e.Empty()
+	})
+}
+
 func TestResentReentryCountsOnce(t *testing.T) {
 	testenv.On(t, testenv.Single, func(e *testenv.Env) {
 		l, ls := e.WarmLocker(redislock.WithOwner("ann"))

@@ -68,6 +68,16 @@ func TestRevokedHoldThatIsNeverUnlockedLastsItsTTL(t *testing.T) {
 	})
 }
 
+func TestRevokedPermitLastsItsOwnTTLBesideALongerOne(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		e.TakeAll(e.Locker().Semaphore("k", 2, redislock.WithoutWatchdog()))
+		time.Sleep(10 * time.Second)
+		e.TakeAll(e.Locker().Semaphore("k", 2, redislock.WithTTL(time.Hour)))
+		revoke(e, "k")
+		e.Within(21*time.Second, func() { e.Granted(testenv.Start(e.Ctx, e.Locker().Semaphore("k", 2), time.Hour)) })
+	})
+}
+
 func TestRevokedReaderDoesNotSpreadBackAndOthersStay(t *testing.T) {
 	testenv.On(t, testenv.Fakes, func(e *testenv.Env) {
 		first := e.TakeAll(e.Locker().Shared("k"))

@@ -276,6 +276,17 @@ func TestSpreadKeepsTheKeysOptionsOffItsGroup(t *testing.T) {
 	})
 }
 
+func TestSpreadLeavesItsGroupAtOnceThoughTheLockerHasAMinHold(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		err := e.Locker(redislock.WithMinHold(time.Minute)).Spread(e.Ctx, "group", shardNames(1), func(context.Context, string) error {
+			assert.Equal(e, 1, e.Copies("group"))
+			return nil
+		})
+		require.NoError(e, err)
+		require.Zero(e, e.Copies("group"))
+	})
+}
+
 func TestSpreadStopsTheRestBeforeItReturns(t *testing.T) {
 	failed := errors.New("failed")
 	for name, test := range map[string]struct {

@@ -524,7 +524,7 @@ func TestTxIsRefusedWhileAnotherHoldsTheKeyForTheSameOwner(t *testing.T) {
 		take := func(opts ...redislock.Option) *redislock.Lease {
 			return e.Take(e.Locker(opts...).Reentrant(txLock, redislock.WithOwner("me")))
 		}
-		first, second := take(), take(redislock.WithMinHold(time.Minute))
+		first, second := take(), take(redislock.WithMinHold(time.Hour))
 		e.Only(increment(e.Ctx, first), redislock.ErrInvalid)
 		e.Only(increment(e.Ctx, second), redislock.ErrInvalid)
 		requireCount(e, 0)

@@ -59,6 +59,19 @@ func TestWantedHeedsPrioritiesAndCostsNothingOutsideItsLease(t *testing.T) {
 	})
 }
 
+func TestWantedOfALostLeaseIgnoresTheNextHoldersWaiters(t *testing.T) {
+	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
+		lease := e.Take(e.Locker().Mutex("k"))
+		e.Remove("k")
+		testenv.Receive(e, lease.Context().Done())
+		wanted := lease.Wanted(0)
+		e.Take(e.Locker().Mutex("k"))
+		e.Enqueue(e.Ctx, "k", e.Locker().Mutex("k"))
+		time.Sleep(time.Second)
+		require.False(e, isClosed(wanted))
+	})
+}
+
 func TestWantedAndWatchWorkThoughEveryRequestTakesSeconds(t *testing.T) {
 	testenv.On(t, []string{"miniredis"}, func(e *testenv.Env) {
 		l, links := e.LinkedLocker()

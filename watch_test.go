@@ -115,6 +115,7 @@ func TestWatchHidesNoWaiterFromTheHolder(t *testing.T) {
 		defer cancel()
 		l, other := e.Locker(), e.Locker()
 		testenv.Receive(e, watch(ctx, l, "k"))
+		testenv.Receive(e, watch(ctx, l, "another"))
 
 		e.Unlock(e.Take(l.Mutex("k", redislock.WithLinger(time.Hour))))
 		e.Unlock(e.Granted(testenv.Start(e.Ctx, other.Mutex("k"), time.Second)))

@@ -147,6 +147,7 @@ func TestTxWaitsForReplicas(t *testing.T) {
 	err := incrInTx(e.Ctx, lease, "n")
 	e.Only(err, redislock.ErrUnavailable)
 	require.ErrorContains(t, err, "too few replicas")
+	require.ErrorContains(t, err, "may have run")
 	require.Equal(t, "2", e.Redis.Get(e.Ctx, "n").Val())
 }
 
