@@ -37,9 +37,12 @@ var binary string
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "16") // tests mostly wait, for the pause on new servers too; the command line overrides this
-	if signal.Ignored(os.Interrupt) {
-		// The tests run in the background. Children inherit that, but not a handler.
-		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(s) {
+			// The tests run in the background or under nohup. Children would inherit the
+			// ignoring of the signal, but they do not inherit a handler.
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
 	}
 	dir, err := os.MkdirTemp("", "redislock")
 	if err != nil {

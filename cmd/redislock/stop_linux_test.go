@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os/signal"
 	"syscall"
 	"testing"
 
@@ -26,9 +25,6 @@ func TestStopRequestEndsEveryDescendantBeforeTheRelease(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if c.signal == syscall.SIGHUP && signal.Ignored(c.signal) {
-				t.Skip("HUP is ignored")
-			}
 			e, client := oneServer(t)
 			job := newWitness(t)
 			p := append(e, job.env()).holding(t, job.script(c.trap+escapee), c.flag, "k")
