@@ -128,12 +128,15 @@ func TestDeadlockIsCountedAndIsNotTheEndOfAWait(t *testing.T) {
 			redislockotel.WithTracerProvider(trace.NewTracerProvider(trace.WithSpanProcessor(spans))))
 		require.NoError(t, err)
 		l := redislocktest.New(t, redislock.WithHook(hook), redislock.WithDeadlockTimeout(time.Minute))
+		// Both keys are held before anyone waits, or one caller could take both.
+		a, err := l.Mutex("a").TryLock(t.Context())
+		require.NoError(t, err)
+		b, err := l.Mutex("b").TryLock(t.Context())
+		require.NoError(t, err)
 		var both sync.WaitGroup
-		for first, second := range map[string]string{"a": "b", "b": "a"} {
-			lease, err := l.Mutex(first).TryLock(t.Context())
-			require.NoError(t, err)
+		for other, lease := range map[string]*redislock.Lease{"b": a, "a": b} {
 			both.Go(func() {
-				_ = l.Do(lease.Context(), second, work(0))
+				_ = l.Do(lease.Context(), other, work(0))
 				_ = lease.Unlock(t.Context())
 			})
 		}
