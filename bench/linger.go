@@ -26,7 +26,7 @@ func init() {
 	}, workload{
 		name: "lingervisit", about: "the same, and another client comes for the key 10 times", once: true,
 		deployment: network, run: visitLingeringKey, sizes: []int{10},
-		admits: func(l library) bool { return l.name == ours }, columns: []metric{visitorWait, overlaps},
+		admits: onlyOurs, columns: []metric{visitorWait, overlaps},
 	})
 	targets = append(targets,
 		target{"linger", rate, floor, 100}, target{"linger", errored, "", 0},

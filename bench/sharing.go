@@ -26,7 +26,6 @@ const (
 )
 
 func init() {
-	onlyOurs := func(l library) bool { return l.name == ours }
 	workloads = append(workloads, workload{
 		name: "shards", about: "`Spread` of 1,000 keys over 10 instances, of which one more joins, one leaves and one crashes",
 		deployment: loopback, sizes: []int{1000}, once: true, admits: onlyOurs, run: spreadShards,

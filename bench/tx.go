@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"net"
 	"strconv"
 	"sync"
@@ -91,16 +90,9 @@ func writeUnderLocks(deadline time.Duration) func(library, []string, int) (figur
 			return f(ctx) == nil
 		}
 
-		w, admin := newWindow(*length), newAdmin(addrs[0])
-		var before, after usage
-		var errBefore, errAfter error
+		w := newWindow(*length)
+		used := watchUsage(w, newAdmin(addrs[0]))
 		var background sync.WaitGroup
-		background.Go(func() {
-			time.Sleep(time.Until(w.from))
-			before, errBefore = readUsage(admin)
-			time.Sleep(time.Until(w.to))
-			after, errAfter = readUsage(admin)
-		})
 		background.Go(func() {
 			for time.Sleep(time.Until(w.from)); w.open(); time.Sleep(50 * time.Millisecond) {
 				if !inTime(func(ctx context.Context) error { return client.Ping(ctx).Err() }) {
@@ -118,9 +110,10 @@ func writeUnderLocks(deadline time.Duration) func(library, []string, int) (figur
 			}
 		})
 		background.Wait()
+		before, after, err := used()
 		return figures{
 			txRate: float64(done.Load()) / w.seconds(), errored: float64(failed.Load()), connections: float64(dials.Load()), unserved: float64(starved.Load()),
 			txAllocations: float64(after.heap.Mallocs-before.heap.Mallocs) / float64(max(1, done.Load())),
-		}, errors.Join(errBefore, errAfter)
+		}, err
 	}
 }

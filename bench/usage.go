@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,6 +32,24 @@ func readUsage(admin *redis.Client) (u usage, err error) {
 	u.clientCPU = time.Duration(self.Utime.Nano() + self.Stime.Nano()).Seconds()
 	u.serverCPU, err = serverCPU(admin)
 	return u, err
+}
+
+// watchUsage reads the usage at both ends of w, in the background. The function that it
+// returns waits for the second reading.
+func watchUsage(w window, admin *redis.Client) func() (before, after usage, err error) {
+	var before, after usage
+	var errBefore, errAfter error
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		time.Sleep(time.Until(w.from))
+		before, errBefore = readUsage(admin)
+		time.Sleep(time.Until(w.to))
+		after, errAfter = readUsage(admin)
+	})
+	return func() (usage, usage, error) {
+		reading.Wait()
+		return before, after, errors.Join(errBefore, errAfter)
+	}
 }
 
 // serverCPU returns the seconds of CPU time that a server has used.

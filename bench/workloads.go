@@ -100,6 +100,7 @@ func manyCallers(l library) bool { return uncontended(l) || l.suits == concurren
 func contended(l library) bool   { return l.suits == everywhere || l.suits == contention }
 func onQuorum(l library) bool    { return l.quorum }
 func renewing(l library) bool    { return l.renews }
+func onlyOurs(l library) bool    { return l.name == ours }
 func thisLibrary(l library) bool { return l.name == ours || l.name == baseline }
 
 var (
@@ -267,16 +268,7 @@ func freeKeys(lib library, addrs []string, n int) (figures, error) {
 	}
 	var done, failed atomic.Int64
 	w, peak := newWindow(*length), watchGoroutines()
-	admin := newAdmin(addrs[0])
-	var before, after usage
-	var errBefore, errAfter error
-	var counting sync.WaitGroup
-	counting.Go(func() {
-		time.Sleep(time.Until(w.from))
-		before, errBefore = readUsage(admin)
-		time.Sleep(time.Until(w.to))
-		after, errAfter = readUsage(admin)
-	})
+	used := watchUsage(w, newAdmin(addrs[0]))
 	overtime := time.Second
 	if len(addrs) > 1 {
 		overtime = 5 * time.Second // a library may wait for a frozen node
@@ -292,13 +284,13 @@ func freeKeys(lib library, addrs []string, n int) (figures, error) {
 			}
 		}
 	})
-	counting.Wait()
+	before, after, err := used()
 	locks := float64(max(1, done.Load()))
 	return figures{
 		rate: float64(done.Load()) / w.seconds(), errored: float64(failed.Load()), goroutines: peak(),
 		allocations: float64(after.heap.Mallocs-before.heap.Mallocs) / locks, allocated: float64(after.heap.TotalAlloc-before.heap.TotalAlloc) / locks,
 		clientCost: 1e6 * (after.clientCPU - before.clientCPU) / locks, serverCost: 1e6 * (after.serverCPU - before.serverCPU) / locks,
-	}, errors.Join(errBefore, errAfter)
+	}, err
 }
 
 func connectMany(lib library, addrs []string, n int) (locks []locker, err error) {
