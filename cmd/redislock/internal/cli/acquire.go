@@ -88,13 +88,10 @@ func cancelOn(cancel context.CancelCauseFunc, watch func(context.Context) error)
 
 // reach waits for Redis, unless lock has a bad argument.
 func (a *acquirer) reach(ctx context.Context, lock *redislock.Lock) error {
-	if err := badArgument(func(ctx context.Context) error {
+	return reachFor(ctx, a.locker, a.key, func(ctx context.Context) error {
 		_, err := lock.TryLock(ctx)
 		return err
-	}); err != nil {
-		return err
-	}
-	return a.locker.Reach(ctx, a.key)
+	})
 }
 
 // acquire tries once before it waits, to learn whether there is a wait to tell of.

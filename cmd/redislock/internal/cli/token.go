@@ -59,10 +59,7 @@ func renew(d *connect.Deployment, key, token string, ttl time.Duration) error {
 		}
 		return err
 	}
-	if err := badArgument(resume); err != nil {
-		return err
-	}
-	if err := d.Reach(context.Background(), key); err != nil {
+	if err := reachFor(context.Background(), d, key, resume); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), connect.Limit)
